@@ -1,0 +1,66 @@
+// Package keys names every key that netreap keeps in a store. The names are a
+// stored format. Every prefix ends in a slash, so that cluster "prod" never
+// matches "prod-2".
+package keys
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+)
+
+const (
+	// Policies is the default prefix of policies, one a key.
+	Policies = "netreap/policies/v1"
+	// SinglePolicy is the default key that holds all rules in one value.
+	SinglePolicy = "netreap.io/policy"
+	// VariableItem is the item of a Nomad Variable that holds its policy.
+	VariableItem = "policy"
+)
+
+// Folder gives prefix its closing slash.
+func Folder(prefix string) string { return strings.TrimSuffix(prefix, "/") + "/" }
+
+// PolicyName is the name of the policy at key. It is false for a key outside
+// prefix and for a folder key, which Consul's UI leaves behind.
+func PolicyName(prefix, key string, value []byte) (string, bool) {
+	name, ok := strings.CutPrefix(key, Folder(prefix))
+	folder := name == "" || (strings.HasSuffix(name, "/") && len(value) == 0)
+	return name, ok && !folder
+}
+
+// History holds the past versions of the policy at key, in the same store. The
+// key is hashed to fit the length and alphabet of a Nomad Variable's path.
+func History(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	return "netreap/history/v1/" + hex.EncodeToString(sum[:16])
+}
+
+// Cluster names the keys of one Cilium cluster, in the agents' kvstore.
+type Cluster string
+
+func (c Cluster) folder(kind string) string { return "netreap/" + kind + "/v1/" + string(c) + "/" }
+
+// Election is where candidates for leader queue.
+func (c Cluster) Election() string { return "service/netreaper/leader/" + string(c) }
+
+// Reports holds a leased report.Node for each running operator, by node name.
+func (c Cluster) Reports() string { return c.folder("status") }
+
+// LeaderReport is the leased report.Leader.
+func (c Cluster) LeaderReport() string { return c.folder("leader") + "report" }
+
+// Nodes holds a report.Registration for each node that ever ran the operator, by node name.
+func (c Cluster) Nodes() string { return c.folder("nodes") }
+
+// Confirmations holds a key for each held removal that was released, by report.Hold.ID.
+func (c Cluster) Confirmations() string { return c.folder("confirm") }
+
+// Ranges holds the address pool and its claims.
+func (c Cluster) Ranges() string { return c.folder("ipam") }
+
+// Mirror holds a report.Variable for each Nomad Variable, as "<namespace>/<name>".
+func (c Cluster) Mirror() string { return c.folder("variables") }
+
+// MirrorComplete exists once a leader has mirrored every variable.
+func (c Cluster) MirrorComplete() string { return c.Mirror() + ".complete" }

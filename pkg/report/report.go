@@ -1,0 +1,115 @@
+// Package report holds what operators publish in the kvstore for each other
+// and for the command line. The JSON is a stored format.
+package report
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"time"
+)
+
+// Names of the policy sources, the keys of Node.Sources.
+const (
+	SourcePrefix    = "prefix"
+	SourceKey       = "key"
+	SourceVariables = "variables"
+)
+
+// Node is one operator's report.
+type Node struct {
+	// Name is the node's name in Cilium.
+	Name    string `json:"name"`
+	NomadID string `json:"nomadID,omitempty"`
+	Version string `json:"version"`
+	// Agent is the agent's version, and Delivery is "directory" or "rest".
+	Agent    string `json:"agent,omitempty"`
+	Delivery string `json:"delivery,omitempty"`
+	// Sources says what the agent has confirmed and its endpoints enforce.
+	Sources  map[string]Source `json:"sources,omitempty"`
+	Policies int               `json:"policies"`
+	// Problems lists at most MaxProblems of ProblemCount, the newest first.
+	Problems     []Problem `json:"problems,omitempty"`
+	ProblemCount int       `json:"problemCount,omitempty"`
+	Holds        []Hold    `json:"holds,omitempty"`
+	// Error is why the node cannot bring the agent up to date, if it cannot.
+	Error string `json:"error,omitempty"`
+}
+
+// MaxProblems keeps a report small whatever is in the store.
+const MaxProblems = 20
+
+// Source is the state of one policy source that a node enforces, but for its Problems.
+type Source struct {
+	// Store is the store's kind, and Prefix the folder or key that is read.
+	Store    string `json:"store"`
+	Prefix   string `json:"prefix"`
+	Revision uint64 `json:"revision"`
+	// Digest is the Digest of the source's policies.
+	Digest string `json:"digest"`
+}
+
+// What a node enforces in place of a policy that has a Problem.
+const (
+	EnforcingNothing  = "nothing"
+	EnforcingLastGood = "last good version"
+	EnforcingLegacy   = "as the older Netreap did"
+	EnforcingNarrowed = "last good version, less what this agent cannot enforce"
+)
+
+// Problem is a stored policy that a node does not enforce as written.
+type Problem struct {
+	Source    string `json:"source"`
+	Key       string `json:"key"`
+	Revision  uint64 `json:"revision"`
+	Reason    string `json:"reason"`
+	Enforcing string `json:"enforcing"`
+}
+
+// Hold is a set of removals that a guard stopped. Writing the key ID under
+// keys.Cluster.Confirmations releases it.
+type Hold struct {
+	ID     string   `json:"id"`
+	Kind   string   `json:"kind"`
+	Count  int      `json:"count"`
+	Of     int      `json:"of"`
+	Sample []string `json:"sample"`
+}
+
+// Leader is the leader's report.
+type Leader struct {
+	Name  string    `json:"name"`
+	Since time.Time `json:"since"`
+	Holds []Hold    `json:"holds,omitempty"`
+	// Findings are faults that only the leader can see, such as overlapping ranges.
+	Findings []string `json:"findings,omitempty"`
+}
+
+// Registration outlives the operator. It marks a Cilium node as Nomad's.
+type Registration struct {
+	NomadID string `json:"nomadID"`
+}
+
+// Variable is the mirror of one Nomad Variable.
+type Variable struct {
+	ModifyIndex uint64 `json:"modifyIndex"`
+	ModifyTime  int64  `json:"modifyTime"`
+	Policy      string `json:"policy"`
+}
+
+// Digest identifies a set of keys at their revisions, in any order. Unlike
+// the highest revision, it also changes when a key is deleted.
+type Digest [12]byte
+
+// Toggle adds a key to the set, or takes it out again.
+func (d *Digest) Toggle(key string, revision uint64) {
+	buf := []byte(key)
+	for shift := 0; shift < 64; shift += 8 {
+		buf = append(buf, byte(revision>>shift))
+	}
+	sum := sha256.Sum256(buf)
+	for i := range d {
+		d[i] ^= sum[i]
+	}
+}
+
+func (d Digest) String() string { return hex.EncodeToString(d[:]) }
