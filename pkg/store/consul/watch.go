@@ -1,0 +1,58 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// maxConfirmed bounds the direct reads that one change costs. Past it, the
+// update is Full, and the caller confirms the removals that it cares about.
+const maxConfirmed = 16
+
+func (c *consul) Watch(ctx context.Context, prefix string, report func(store.Update)) error {
+	entries, index, err := c.List(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	report(store.Update{Full: true, Entries: entries, Revision: index})
+	for {
+		known, previous := revisions(entries), index
+		if entries, index, err = c.listAfter(ctx, prefix, previous); err != nil {
+			return err
+		}
+		update := store.Update{Revision: index}
+		for _, entry := range entries {
+			if known[entry.Key] != entry.Revision {
+				update.Entries = append(update.Entries, entry)
+			}
+			delete(known, entry.Key)
+		}
+		update.Deleted = slices.Sorted(maps.Keys(known))
+		switch {
+		case index < previous || !c.allGone(ctx, update.Deleted):
+			report(store.Update{Full: true, Entries: entries, Revision: index})
+		case len(update.Entries)+len(update.Deleted) > 0:
+			report(update)
+		}
+	}
+}
+
+func revisions(entries []store.Entry) map[string]uint64 {
+	byKey := make(map[string]uint64, len(entries))
+	for _, entry := range entries {
+		byKey[entry.Key] = entry.Revision
+	}
+	return byKey
+}
+
+// allGone is true when a direct read shows that each key is absent, not hidden.
+func (c *consul) allGone(ctx context.Context, keys []string) bool {
+	return len(keys) <= maxConfirmed && !slices.ContainsFunc(keys, func(key string) bool {
+		_, err := c.Get(ctx, key)
+		return !errors.Is(err, store.ErrNotFound)
+	})
+}
