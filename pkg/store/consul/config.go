@@ -35,6 +35,8 @@ func newClient(config *api.Config, options map[string]string) (*api.Client, erro
 		}
 	}
 	config.Transport.ResponseHeaderTimeout = blockingTimeout
+	// Consul resets a client's connections past 200.
+	config.Transport.MaxConnsPerHost, config.Transport.MaxIdleConnsPerHost = 64, 64
 	client, err := api.NewClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("%s, %s or CONSUL_*: %w", addressOption, tlsOption, err)

@@ -1,0 +1,185 @@
+// Package history keeps the last versions of each policy beside it, at
+// keys.History. The stored format is JSON, in gzip, in base64, which a Nomad
+// Variable can hold too.
+package history
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// Kept is how many versions a log holds.
+const Kept = 10
+
+// maxExpanded is above Kept of the largest values that a store takes.
+const maxExpanded = 64 << 20
+
+// ErrCorrupt means that the value at a history key is not a log.
+var ErrCorrupt = errors.New("the history is unreadable")
+
+// Action says how a version came about.
+type Action string
+
+// Each action is the command of that name, but for External: another tool's write.
+const (
+	Apply    Action = "apply"
+	Delete   Action = "delete"
+	Rollback Action = "rollback"
+	Copy     Action = "copy"
+	Migrate  Action = "migrate"
+	External Action = "external"
+)
+
+// Version is one state of a policy.
+type Version struct {
+	Number int       `json:"number"`
+	Action Action    `json:"action"`
+	Time   time.Time `json:"time,omitzero"`
+	Author string    `json:"author,omitempty"`
+	Value  []byte    `json:"value,omitempty"`
+	// Sum identifies Value, even once it is Trimmed.
+	Sum string `json:"sum,omitempty"`
+	// Trimmed says that Value was left out, to fit the store.
+	Trimmed bool `json:"trimmed,omitempty"`
+	// Deleted is the revision that a Delete removed.
+	Deleted uint64 `json:"deleted,omitempty"`
+}
+
+// Holds says whether value is this version's.
+func (v Version) Holds(value []byte) bool { return v.Action != Delete && v.Sum == sum(value) }
+
+func sum(value []byte) string {
+	digest := sha256.Sum256(value)
+	return hex.EncodeToString(digest[:16])
+}
+
+// Log is a policy's versions, the oldest first.
+type Log []Version
+
+// Add numbers a version and appends it to a copy of the log.
+func (l Log) Add(v Version) Log {
+	v.Number = 1
+	if len(l) > 0 {
+		v.Number = l[len(l)-1].Number + 1
+	}
+	if v.Action != Delete {
+		v.Sum = sum(v.Value)
+	}
+	return append(slices.Clone(l[max(0, len(l)+1-Kept):]), v)
+}
+
+// Knows says whether the log needs nothing added for current, which has revision 0 when absent.
+func (l Log) Knows(current store.Entry) bool {
+	return current.Revision == 0 || len(l) > 0 && l[len(l)-1].Holds(current.Value)
+}
+
+// Observe adds the policy's current value, if another tool wrote it or it was trimmed.
+func (l Log) Observe(current store.Entry) Log {
+	if !l.Knows(current) {
+		return l.Add(Version{Action: External, Value: current.Value})
+	}
+	if current.Revision != 0 {
+		l = slices.Clone(l)
+		l[len(l)-1].Value, l[len(l)-1].Trimmed = current.Value, false
+	}
+	return l
+}
+
+// Encoder encodes logs. It keeps its compressor, which costs more to make than to use.
+type Encoder struct{ compressor *gzip.Writer }
+
+// Encode trims values, the oldest first, until the log fits in limit bytes or
+// has none left. The newest goes ahead of the one before it, since the policy's
+// own key has it too.
+func (e *Encoder) Encode(l Log, limit int) []byte {
+	l = slices.Clone(l)
+	var order []int
+	for i := range l {
+		order = append(order, i)
+	}
+	if n := len(order); n >= 2 {
+		order[n-2], order[n-1] = order[n-1], order[n-2]
+	}
+	data := e.encode(l)
+	for _, i := range order {
+		if len(data) > limit && len(l[i].Value) > 0 {
+			l[i].Value, l[i].Trimmed = nil, true
+			data = e.encode(l)
+		}
+	}
+	return data
+}
+
+func (e *Encoder) encode(l Log) []byte {
+	var packed bytes.Buffer
+	if e.compressor == nil {
+		e.compressor = gzip.NewWriter(&packed)
+	} else {
+		e.compressor.Reset(&packed)
+	}
+	// A Log always marshals, and a buffer takes every write.
+	_ = json.NewEncoder(e.compressor).Encode(l)
+	_ = e.compressor.Close()
+	return base64.StdEncoding.AppendEncode(nil, packed.Bytes())
+}
+
+// Decode reads what Encode wrote. Its errors are ErrCorrupt.
+func Decode(data []byte) (Log, error) {
+	var l Log
+	expanded, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(data)))
+	if err == nil {
+		err = json.NewDecoder(io.LimitReader(expanded, maxExpanded)).Decode(&l)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
+	}
+	return l, nil
+}
+
+// Read returns the log of the policy at key, which may be empty, and the log's own revision.
+func Read(ctx context.Context, r store.Reader, key string) (Log, uint64, error) {
+	entry, err := r.Get(ctx, keys.History(key))
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, 0, nil
+	}
+	var l Log
+	if err == nil {
+		l, err = Decode(entry.Value)
+	}
+	if err != nil {
+		return nil, entry.Revision, fmt.Errorf("history of %q: %w", key, err)
+	}
+	return l, entry.Revision, nil
+}
+
+// Sanctioned says whether `netreap policy` deleted the policy at key, at
+// heldRevision or later. An unreadable log sanctions nothing.
+func Sanctioned(ctx context.Context, r store.Reader, key string, heldRevision uint64) (bool, error) {
+	l, _, err := Read(ctx, r, key)
+	if errors.Is(err, ErrCorrupt) {
+		return false, nil
+	}
+	if len(l) == 0 {
+		return false, err
+	}
+	newest := l[len(l)-1]
+	return newest.Action == Delete && newest.Deleted >= heldRevision, nil
+}
+
+// Tombstone replaces the log of key with one that sanctions the removal of that revision.
+func Tombstone(key string, revision uint64) store.Op {
+	return store.Op{Key: keys.History(key), Value: new(Encoder).encode(Log{}.Add(Version{Action: Delete, Deleted: revision}))}
+}
