@@ -1,0 +1,77 @@
+package policy
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"unicode"
+
+	ciliumv2 "github.com/cilium/cilium/pkg/k8s/apis/cilium.io/v2"
+	"github.com/cilium/cilium/pkg/option"
+	"github.com/cilium/cilium/pkg/policy/api"
+	"sigs.k8s.io/yaml"
+)
+
+// permitAll turns on the switches that Cilium's validation reads from its
+// process-wide configuration. Check applies those of the real agent.
+var permitAll = sync.OnceFunc(func() {
+	option.Config.EnableL7Proxy = true
+	option.Config.EnableICMPRules = true
+	option.Config.EnableNodeSelectorLabels = true
+	option.Config.EnableExtendedIPProtocols = true
+	option.Config.EnableNonDefaultDenyPolicies = true
+})
+
+// sanitize runs Cilium's own validation.
+func sanitize(rule Rule) error {
+	permitAll()
+	var theirs [1]api.Rule
+	if err := json.Unmarshal(Rules{rule}.JSON(), &theirs); err != nil {
+		return err
+	}
+	return theirs[0].Sanitize()
+}
+
+// Manifest wraps the result of ForDirectory in a cluster-wide manifest: YAML in
+// printable ASCII, with a line for each rule. The name must be a DNS subdomain.
+func (rs Rules) Manifest(name string) []byte {
+	out := fmt.Appendf(nil, `{"apiVersion":"cilium.io/v2","kind":%q,"metadata":{"name":%q},"specs":[`, clusterwideKind, name)
+	for i := range rs {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(out, '\n')
+		array := rs[i : i+1].JSON()
+		for _, r := range string(array[1 : len(array)-1]) {
+			if r < unicode.MaxASCII {
+				out = append(out, byte(r))
+			} else {
+				out = fmt.Appendf(out, `\U%08x`, r) // YAML rejects JSON's surrogate pairs.
+			}
+		}
+	}
+	return append(out, "\n]}\n"...)
+}
+
+// ReadManifest takes a file of the policy directory through the agent's own
+// steps, and returns the rules that it would import. The agent exits on a file
+// that fails them.
+func ReadManifest(data []byte, agent Agent) (api.Rules, error) {
+	permitAll()
+	asJSON, err := yaml.YAMLToJSON(data)
+	if err != nil {
+		return nil, fmt.Errorf("converting YAML: %w", err)
+	}
+	var manifest ciliumv2.CiliumNetworkPolicy
+	if err := json.Unmarshal(asJSON, &manifest); err != nil {
+		// The linked Cilium keeps a placeholder of another type where older agents have requirements.
+		mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+		if !ok || !strings.HasSuffix(mismatch.Field, "Requires") || agent.Minor >= 19 {
+			return nil, fmt.Errorf("decoding the manifest: %w", err)
+		}
+	}
+	return manifest.Parse(slog.New(slog.DiscardHandler), "default")
+}

@@ -1,0 +1,131 @@
+package policy
+
+import (
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/cilium/pkg/labels"
+	"github.com/cilium/cilium/pkg/policy/api"
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// vacant handles a field that is null or an empty list, where leaving it out means "everything".
+func (d *decoder) vacant(p pair, owner reflect.Type, name string) error {
+	null := isNull(p.value)
+	if !null && (p.value.Kind != yaml.SequenceNode || len(p.value.Content) > 0) {
+		return nil
+	}
+	inEntry := owner == reflect.TypeFor[Entry]()
+	ports := inEntry && (name == "toPorts" || name == "icmps")
+	peers := inEntry && !ports && name != "authentication" && !strings.HasSuffix(name, "Requires")
+	terms := null && owner == reflect.TypeFor[Selector]()
+	switch {
+	case d.legacy && (ports || peers || terms):
+		d.ignore(p.key, "ignored: it is empty")
+	case peers:
+		return d.fail(p.key, "the list of peers is empty, which means everyone to some agents and no one to others: name a peer, or remove the field")
+	case terms:
+		return d.fail(p.key, "it is null: indent the terms under it, or write {} as the selector to select everything")
+	case ports, owner == reflect.TypeFor[L7Rules](), owner == reflect.TypeFor[PortRule]() && name == "rules":
+		d.warn(p.key, "it is empty, so it restricts nothing")
+	}
+	return nil
+}
+
+func (d *decoder) selector(node *yaml.Node, s *Selector) error {
+	*s = Selector{}
+	if isNull(node) {
+		if !d.legacy {
+			return d.fail(node, "the selector is null: indent its terms under it, or write {} to select everything")
+		}
+		d.ignore(node, "the null selector selects everything")
+		return nil
+	}
+	before := d.ignored
+	if err := d.object(node, reflect.ValueOf(s).Elem()); err != nil {
+		return err
+	}
+	if err := s.validateOwnKeys(); err != nil {
+		return d.fail(node, "%v", err)
+	}
+	if d.ignored > before && s.empty() {
+		d.warn(node, "wider than it looks: the selector selects everything")
+	}
+	for _, term := range s.terms() {
+		if term.positive() && (strings.HasPrefix(term.Key, "k8s:") || strings.HasPrefix(term.Key, "any:io.kubernetes.")) {
+			d.warn(node, "no Nomad workload has the Kubernetes label %q", term.Key)
+		}
+	}
+	return nil
+}
+
+func (d *decoder) entry(node *yaml.Node, e *Entry) error {
+	before := d.ignored
+	if err := d.byKind(node, reflect.ValueOf(e).Elem()); err != nil {
+		return err
+	}
+	if d.ignored > before {
+		d.explainIgnored(node, e)
+	}
+	if slices.Contains(e.FromEntities, "cluster") || slices.Contains(e.ToEntities, "cluster") {
+		d.warn(node, "entity cluster holds nodes and Cilium's own endpoints, but no Nomad workload; select those by %s", NamespaceKey)
+	}
+	return nil
+}
+
+// label reads an object, or the text "source:key=value".
+func (d *decoder) label(node *yaml.Node, l *Label) error {
+	*l = Label{}
+	if d.isText(node) && !isNull(node) {
+		parsed := labels.ParseLabel(node.Value)
+		*l = Label{parsed.Key, parsed.Value, parsed.Source}
+	} else if err := d.object(node, reflect.ValueOf(l).Elem()); err != nil {
+		return err
+	}
+	if l.Key == "" {
+		return d.fail(node, "the label needs a key")
+	}
+	return nil
+}
+
+// icmpField reads a type's number or name.
+func (d *decoder) icmpField(node *yaml.Node, f *ICMPField) error {
+	var written struct {
+		Family string     `json:"family"`
+		Type   *yaml.Node `json:"type"`
+	}
+	if err := d.byKind(node, reflect.ValueOf(&written).Elem()); err != nil {
+		return err
+	}
+	*f = ICMPField{Family: written.Family}
+	if written.Type == nil {
+		if d.legacy {
+			return nil
+		}
+		return d.fail(node, "the ICMP field needs a type")
+	}
+	number, err := strconv.ParseUint(icmpNumber(written.Family, written.Type.Value), 10, 8)
+	if err != nil {
+		return d.mismatch(written.Type, "an ICMP type from 0 to 255, or a name such as EchoRequest")
+	}
+	f.Type = uint8(number)
+	return nil
+}
+
+// icmpNumber looks a type's name up in Cilium's tables. Other text is returned as it is.
+func icmpNumber(family, name string) string {
+	return api.ICMPField{Family: family, Type: new(intstr.FromString(name))}.PortProtocol().Port
+}
+
+func (d *decoder) adviseOnRule(node *yaml.Node, r *Rule) {
+	on := func(flag *bool) bool { return flag != nil && *flag }
+	switch {
+	case !r.hasIngress() && !r.hasEgress():
+		d.warn(node, "the rule has no ingress or egress entry, so it does nothing; write ingress: [{}] to deny by default")
+	case on(r.EnableDefaultDeny.Ingress) && !r.hasIngress(), on(r.EnableDefaultDeny.Egress) && !r.hasEgress():
+		d.warn(node, "enableDefaultDeny does nothing for a direction with no entries; give it the entry {}")
+	}
+}

@@ -1,0 +1,84 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+const reserved = "reserved:"
+
+// canonicalKey spells a selector's key as "source:key", the way that agent 1.15 reads it.
+func canonicalKey(key string) string {
+	source, name, found := strings.Cut(key, ":")
+	switch {
+	case strings.HasPrefix(key, "$"):
+		source, name = "reserved", key[1:]
+	case !found && strings.HasPrefix(key, "reserved."):
+		source, name = "reserved", strings.TrimPrefix(key, "reserved.")
+	case !found:
+		source, name = "any", key
+	case source == "":
+		source = "any"
+	}
+	name, _, _ = strings.Cut(name, "=")
+	return strings.Replace(source+"."+name, ".", ":", 1)
+}
+
+// canonical gives every key its source. Of two spellings of one key, both terms are kept.
+func (s Selector) canonical() Selector {
+	out := Selector{MatchExpressions: mapped(s.MatchExpressions, func(e Expression) Expression {
+		e.Key = canonicalKey(e.Key)
+		return e
+	})}
+	if len(s.MatchLabels) == 0 {
+		return out
+	}
+	out.MatchLabels = make(map[string]string, len(s.MatchLabels))
+	for _, written := range slices.Sorted(maps.Keys(s.MatchLabels)) {
+		key, value := canonicalKey(written), s.MatchLabels[written]
+		if other, taken := out.MatchLabels[key]; taken && other != value {
+			out = out.and(Expression{key, In, []string{value}})
+		} else {
+			out.MatchLabels[key] = value
+		}
+	}
+	return out
+}
+
+// and adds the terms that s does not have yet.
+func (s Selector) and(terms ...Expression) Selector {
+	s.MatchExpressions = slices.Clip(s.MatchExpressions)
+	for _, term := range terms {
+		if !slices.ContainsFunc(s.MatchExpressions, term.equal) {
+			s.MatchExpressions = append(s.MatchExpressions, term)
+		}
+	}
+	return s
+}
+
+// terms lists all terms as expressions with canonical keys, in a fixed order.
+func (s Selector) terms() []Expression {
+	terms := make([]Expression, 0, len(s.MatchLabels)+len(s.MatchExpressions))
+	for _, key := range slices.Sorted(maps.Keys(s.MatchLabels)) {
+		terms = append(terms, Expression{canonicalKey(key), In, []string{s.MatchLabels[key]}})
+	}
+	for _, e := range s.MatchExpressions {
+		terms = append(terms, Expression{canonicalKey(e.Key), e.Operator, e.Values})
+	}
+	return terms
+}
+
+func (s Selector) empty() bool { return len(s.MatchLabels)+len(s.MatchExpressions) == 0 }
+
+func (e Expression) equal(other Expression) bool {
+	return e.Key == other.Key && e.Operator == other.Operator && slices.Equal(e.Values, other.Values)
+}
+
+// positive says whether the term holds only for identities that have its label.
+func (e Expression) positive() bool { return e.Operator == In || e.Operator == Exists }
+
+func (e Expression) negated() Expression {
+	e.Operator = map[Operator]Operator{In: NotIn, NotIn: In, Exists: DoesNotExist, DoesNotExist: Exists}[e.Operator]
+	return e
+}

@@ -1,0 +1,174 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const (
+	nameSource = "netreap"
+	nameKey    = "cilium.policy.name"
+	uidKey     = "io.cilium.k8s.policy.uid"
+)
+
+// canonical spells out what agents fill in, and leaves out what has no effect,
+// so that two rules with one meaning have the same JSON.
+func (r Rule) canonical() Rule {
+	for _, subject := range []**Selector{&r.EndpointSelector, &r.NodeSelector} {
+		if *subject != nil {
+			*subject = new((*subject).canonical())
+		}
+	}
+	r.EnableDefaultDeny = r.defaultAllows()
+	return r.edited(func(s section, e *Entry) {
+		p := e.peers(s)
+		*p.endpoints = mapped(*p.endpoints, Selector.canonical)
+		*p.requires = mapped(*p.requires, Selector.canonical)
+		// The directory adds this term and REST does not, where "nodes" would then match workloads.
+		*p.nodes = mapped(*p.nodes, func(node Selector) Selector {
+			return node.canonical().and(Expression{Key: reserved + "remote-node", Operator: Exists})
+		})
+		e.ToPorts = mapped(e.ToPorts, func(rule PortRule) PortRule {
+			if rule.requests().empty() {
+				rule.Rules = nil
+			}
+			rule.Ports = mapped(rule.Ports, func(port Port) Port {
+				return Port{strings.ToLower(port.Port), port.EndPort, cmp.Or(strings.ToUpper(port.Protocol), "ANY")}
+			})
+			return rule
+		})
+	})
+}
+
+// defaultAllows is the part of enableDefaultDeny that has an effect: false, for a direction with entries.
+func (r *Rule) defaultAllows() (out DefaultDeny) {
+	if on := r.EnableDefaultDeny.Ingress; on != nil && !*on && r.hasIngress() {
+		out.Ingress = on
+	}
+	if on := r.EnableDefaultDeny.Egress; on != nil && !*on && r.hasEgress() {
+		out.Egress = on
+	}
+	return out
+}
+
+// ForREST is the policy as it is sent to agents 1.15 to 1.18, and as they echo
+// it. Each rule is labelled netreap:cilium.policy.name=name. Rules with no
+// entries, which do nothing and are invalid from 1.17, are left out.
+func (rs Rules) ForREST(name string) Rules {
+	out := make(Rules, 0, len(rs))
+	for _, rule := range rs {
+		if !rule.hasIngress() && !rule.hasEgress() {
+			continue
+		}
+		rule = rule.canonical()
+		rule.Labels = slices.DeleteFunc(slices.Clone(rule.Labels), func(l Label) bool { return l.Key == nameKey || l.Key == uidKey })
+		rule.Labels = append(rule.Labels, Label{Key: nameKey, Value: name, Source: nameSource})
+		out = append(out, rule)
+	}
+	return out
+}
+
+// RESTGroups splits the array of rules that GET /policy gives by the label
+// that ForREST adds, and takes that label off. Rules without it are others'.
+func RESTGroups(agentJSON []byte) (named map[string]Rules, others []json.RawMessage, err error) {
+	var all []json.RawMessage
+	if len(bytes.TrimSpace(agentJSON)) > 0 {
+		if err := json.Unmarshal(agentJSON, &all); err != nil {
+			return nil, nil, fmt.Errorf("reading the agent's rules: %w", err)
+		}
+	}
+	named = map[string]Rules{}
+	for i, raw := range all {
+		// Others' rules need not fit Rule, and encoding/json still fills in the labels.
+		var rule Rule
+		err := json.Unmarshal(raw, &rule)
+		at := -1
+		for j, label := range rule.Labels {
+			if label.Source == nameSource && label.Key == nameKey {
+				at = j
+			}
+		}
+		if at < 0 {
+			others = append(others, raw)
+			continue
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("reading the agent's rule %d: %w", i, err)
+		}
+		name := rule.Labels[at].Value
+		rule.Labels = slices.Delete(rule.Labels, at, at+1)
+		named[name] = append(named[name], rule)
+	}
+	return named, others, nil
+}
+
+// ForDirectory is the policy as it is written to the agent's policy directory.
+// The agent reads those files as Kubernetes objects, and the translation undoes
+// what that would change. Labels and descriptions, which it ignores, are left out.
+func (rs Rules) ForDirectory() Rules {
+	requires := slices.ContainsFunc(rs, func(r Rule) bool { return r.hasRequires() })
+	out := make(Rules, 0, len(rs))
+	for _, rule := range rs {
+		if !rule.hasIngress() && !rule.hasEgress() {
+			continue
+		}
+		rule.Labels, rule.Description = nil, ""
+		out = append(out, rule.canonical().edited(func(s section, e *Entry) {
+			p := e.peers(s)
+			// Requirements bind selectors but not entities, so next to them {} stays a selector.
+			if !requires && slices.ContainsFunc(*p.endpoints, Selector.empty) {
+				*p.endpoints, *p.entities = nil, []Entity{"all"}
+			}
+			*p.endpoints = mapped(*p.endpoints, func(peer Selector) Selector { return peer.withoutAggregates().outsideKubernetes() })
+			*p.requires = mapped(*p.requires, Selector.outsideKubernetes)
+			*p.nodes = mapped(*p.nodes, Selector.outsideKubernetes)
+			*p.entities = withoutCluster(*p.entities)
+		}))
+	}
+	return out
+}
+
+func (r *Rule) hasRequires() bool {
+	for _, s := range r.sections() {
+		if slices.ContainsFunc(*s.entries, func(e Entry) bool { return len(e.FromRequires)+len(e.ToRequires) > 0 }) {
+			return true
+		}
+	}
+	return false
+}
+
+// outsideKubernetes names the two keys that the agent would otherwise demand, in terms that always hold.
+func (s Selector) outsideKubernetes() Selector {
+	nothing := []string{"netreap-none"}
+	return s.and(
+		Expression{"k8s:io.kubernetes.pod.namespace", NotIn, nothing},
+		Expression{"k8s:io.cilium.k8s.policy.cluster", NotIn, nothing},
+	)
+}
+
+// withoutAggregates keeps a selector with only negative terms from matching
+// the identities that stand for whole classes, the excluded peers among them.
+func (s Selector) withoutAggregates() Selector {
+	if len(s.MatchLabels) > 0 || slices.ContainsFunc(s.MatchExpressions, Expression.positive) {
+		return s
+	}
+	for _, class := range []string{"cluster", "cluster-mesh", "world", "remote-node"} {
+		s = s.and(Expression{Key: reserved + "aggregate-" + class, Operator: DoesNotExist})
+	}
+	return s
+}
+
+// withoutCluster replaces entity cluster by what it held on 1.15, which is no Nomad workload.
+func withoutCluster(entities []Entity) []Entity {
+	if !slices.Contains(entities, "cluster") {
+		return entities
+	}
+	out := slices.DeleteFunc(slices.Clone(entities), func(e Entity) bool { return e == "cluster" })
+	out = append(out, "host", "remote-node", "init", "ingress", "health", "unmanaged", "kube-apiserver")
+	slices.Sort(out)
+	return slices.Compact(out)
+}
