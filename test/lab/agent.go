@@ -1,0 +1,102 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/cilium/cilium/api/v1/client/daemon"
+	"github.com/cilium/cilium/api/v1/models"
+	"github.com/cilium/cilium/pkg/client"
+)
+
+// PolicyDir is the agent's policy directory, as a node sees it.
+const PolicyDir = "/var/lib/netreap/policies"
+
+// withProcModules runs its arguments with an empty /proc/modules, which Cilium
+// 1.15 reads and a kernel without modules lacks.
+const withProcModules = `mkdir -p /run/proc
+mount --rbind /proc /run/proc
+mount -t tmpfs tmpfs /proc
+ln -s /run/proc/* /proc/
+: >/proc/modules
+exec "$@"`
+
+// PolicyDir is where this process finds the node's policy directory.
+func (n *Node) PolicyDir() string { return filepath.Join(n.Dir, "var-lib", "netreap", "policies") }
+
+// UseAgent installs a release of Cilium on the node and resets Agent.Args.
+// The CNI plugin changes at once, and the agent at its next start.
+func (n *Node) UseAgent(v Version) error {
+	opts := n.lab.opts
+	release, err := buildCilium(v, opts.Log)
+	if err != nil {
+		return err
+	}
+	link := filepath.Join(n.Dir, "cilium")
+	if err := errors.Join(os.Symlink(release, link+".new"), os.Rename(link+".new", link)); err != nil {
+		return err
+	}
+	storeOption := "etcd.config=" + n.lab.EtcdConfigFile()
+	if opts.KVStore == Consul {
+		storeOption = "consul.address=" + ConsulAddr
+	}
+	args := []string{
+		"cilium-agent", "--kvstore=" + string(opts.KVStore), "--kvstore-opt=" + storeOption,
+		"--cluster-name=" + opts.ClusterName, "--ipv4-range=" + n.Range.String(), "--lib-dir=" + filepath.Join(release, "lib"),
+		"--enable-k8s=false", "--enable-ipv6=false", "--enable-health-checking=false",
+		fmt.Sprint("--enable-l7-proxy=", opts.L7Proxy), "--external-envoy-proxy", "--disable-envoy-version-check",
+	}
+	if v != Cilium115 {
+		args = append(args, "--static-cnp-path="+PolicyDir)
+	} else if _, err := os.Stat("/proc/modules"); err != nil {
+		args = append([]string{"unshare", "--mount", "--propagation=slave", "sh", "-ec", withProcModules, "sh"}, args...)
+	}
+	n.Version, n.Agent.Args = v, append(args, opts.AgentFlags...)
+	return nil
+}
+
+// AgentSocket is where this process finds the agent's API, until the node reboots.
+func (n *Node) AgentSocket() string { return n.Path("/run/cilium/cilium.sock") }
+
+// AgentClient returns a client of the agent's API, good until the node reboots.
+func (n *Node) AgentClient() (*client.Client, error) {
+	return client.NewClient("unix://" + n.AgentSocket())
+}
+
+// Dbg runs cilium-dbg on the node.
+func (n *Node) Dbg(ctx context.Context, args ...string) (string, error) {
+	return n.Run(ctx, append([]string{"cilium-dbg"}, args...)...)
+}
+
+func (n *Node) agentReady(ctx context.Context) error {
+	agent, err := n.AgentClient()
+	if err != nil {
+		return err
+	}
+	health, err := agent.Daemon.GetHealthz(daemon.NewGetHealthzParamsWithContext(ctx))
+	if err != nil {
+		return err
+	}
+	if status := health.Payload.Cilium; status == nil || status.State != models.StatusStateOk {
+		return fmt.Errorf("its status is %+v", status)
+	}
+	// The host's endpoint, which every agent has, is ready once the datapath is loaded.
+	endpoints, err := agent.EndpointList()
+	if err != nil {
+		return err
+	}
+	if len(endpoints) == 0 {
+		return errors.New("it has no host endpoint")
+	}
+	for _, e := range endpoints {
+		if state := *e.Status.State; state != models.EndpointStateReady {
+			return fmt.Errorf("endpoint %d is %s", e.ID, state)
+		}
+	}
+	return nil
+}

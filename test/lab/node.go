@@ -1,0 +1,188 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// PlainCNI is a CNI configuration with nothing but cilium-cni, so that
+// endpoints are born with no labels.
+const PlainCNI = `{"cniVersion": "1.0.0", "name": "cilium", "disableCheck": true, "plugins": [{"type": "cilium-cni"}]}`
+
+// nomadClientConfig takes the node's directory.
+const nomadClientConfig = `
+client {
+  enabled                 = true
+  servers                 = ["` + HubIP + `"]
+  network_interface       = "eth0"
+  cni_path                = "%[1]s/cni/bin"
+  cni_config_dir          = "%[1]s/cni/config"
+  cpu_total_compute       = 100000
+  memory_total_mb         = 100000
+  gc_max_allocs           = 1000
+  gc_disk_usage_threshold = 100
+  options {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+plugin "raw_exec" {
+  config { enabled = true }
+}
+`
+
+// Node is a host with a Cilium agent and a Nomad client.
+type Node struct {
+	*Host
+	// Range holds the addresses of the node's allocations.
+	Range              netip.Prefix
+	Version            Version
+	Agent, NomadClient *Daemon
+}
+
+// NewNode adds a node that is powered on, with neither daemon started.
+func (l *Lab) NewNode(ctx context.Context) (n *Node, err error) {
+	number := byte(len(l.Nodes) + 1)
+	name, addr := fmt.Sprint("node", number), hubAddr.As4()
+	addr[3] = 10 + number
+	n = &Node{
+		Host:  &Host{Name: name, Addr: netip.AddrFrom4(addr), Dir: filepath.Join(l.Dir, name), lab: l},
+		Range: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 77, number, 0}), 24),
+	}
+	n.programs = filepath.Join(n.Dir, "cilium", "bin")
+	n.Agent = n.daemon("cilium-agent", n.agentReady)
+	n.NomadClient = n.daemon("nomad", n.nomadReady, "nomad", "agent", "-config", filepath.Join(n.Dir, "nomad"))
+	l.Nodes = append(l.Nodes, n)
+	if err := n.install(); err != nil {
+		return nil, err
+	}
+	if err := n.PowerOn(ctx); err != nil {
+		return nil, err
+	}
+	if l.opts.Range != nil {
+		if n.Range, err = l.opts.Range(ctx, n); err != nil {
+			return nil, fmt.Errorf("choosing the range of %s: %w", name, err)
+		}
+	}
+	if err := l.Hub.shell(ctx, "ip route replace %s via %s", n.Range, n.Addr); err != nil {
+		return nil, err
+	}
+	return n, n.UseAgent(l.opts.Agent)
+}
+
+// AddNode is NewNode, then Start.
+func (l *Lab) AddNode(ctx context.Context) (*Node, error) {
+	n, err := l.NewNode(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return n, n.Start(ctx)
+}
+
+func (n *Node) install() (err error) {
+	opts, bin := n.lab.opts, filepath.Join(n.Dir, "cni", "bin")
+	plugins := []string{filepath.Join(n.programs, "cilium-cni"), cniPlugins + "/portmap", cniPlugins + "/loopback"}
+	if strings.Contains(opts.CNIConfig, "netreap-cni") {
+		path, err := n.lab.build("netreap-cni", "./operator/cni", "NETREAP_LAB_CNI")
+		if err != nil {
+			return err
+		}
+		plugins = append(plugins, path)
+	}
+	err = errors.Join(os.MkdirAll(bin, 0o755), os.MkdirAll(n.PolicyDir(), 0o755), writeFiles(n.Dir, map[string]string{
+		"cni/config/cilium.conflist": opts.CNIConfig,
+		"nomad/1-lab.hcl":            fmt.Sprintf(nomadConfig, n.Name, n.Addr, opts.NomadACL) + fmt.Sprintf(nomadClientConfig, n.Dir),
+		"nomad/2-test.hcl":           opts.NomadClientConfig,
+	}))
+	for _, plugin := range plugins {
+		err = errors.Join(err, os.Symlink(plugin, filepath.Join(bin, filepath.Base(plugin))))
+	}
+	return err
+}
+
+// Start starts the agent and the Nomad client together, and waits for both.
+func (n *Node) Start(ctx context.Context) error {
+	if err := errors.Join(n.Agent.Launch(), n.NomadClient.Launch()); err != nil {
+		return err
+	}
+	if err := n.Agent.Ready(ctx); err != nil {
+		return err
+	}
+	return n.NomadClient.Ready(ctx)
+}
+
+// PowerOff ends all the node's processes at once. Only /var/lib survives.
+func (n *Node) PowerOff() error {
+	return errors.Join(n.holder.Load().kill(), n.Agent.Kill(), n.NomadClient.Kill())
+}
+
+// PowerOn gives the node fresh namespaces and a link to the hub, and starts neither daemon.
+func (n *Node) PowerOn(ctx context.Context) error {
+	if err := n.boot(); err != nil {
+		return err
+	}
+	// The kernel removes a dead node's link in its own time.
+	if err := n.lab.Hub.shell(ctx, "ip link del %s || true", n.Name); err != nil {
+		return err
+	}
+	link := fmt.Sprintf("link add %s type veth peer name eth0 address 02:77:00:00:00:%02x netns %d",
+		n.Name, n.Addr.As4()[3], n.holder.Load().pid)
+	if err := n.lab.Hub.ipFromOutside(ctx, link); err != nil {
+		return err
+	}
+	return errors.Join(
+		n.lab.Hub.shell(ctx, "ip link set %s master br0 up", n.Name),
+		n.shell(ctx, "ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s", n.Addr, HubIP),
+		n.serve())
+}
+
+// Reboot is PowerOff, PowerOn and Start.
+func (n *Node) Reboot(ctx context.Context) error {
+	if err := n.PowerOff(); err != nil {
+		return err
+	}
+	if err := n.PowerOn(ctx); err != nil {
+		return err
+	}
+	return n.Start(ctx)
+}
+
+// Cut makes the hub drop the node's packets to a TCP port, until Heal.
+func (n *Node) Cut(ctx context.Context, port uint16) error { return n.filter(ctx, "-I", port) }
+
+// Heal undoes Cut.
+func (n *Node) Heal(ctx context.Context, port uint16) error { return n.filter(ctx, "-D", port) }
+
+func (n *Node) filter(ctx context.Context, verb string, port uint16) error {
+	return n.lab.Hub.shell(ctx, "iptables -w %s INPUT -s %s -p tcp --dport %d -j DROP", verb, n.Addr, port)
+}
+
+// NomadID is the node's ID in Nomad, once its client has started.
+func (n *Node) NomadID() (string, error) {
+	id, err := os.ReadFile(filepath.Join(n.Dir, "var-lib", "nomad", "client", "client-id"))
+	return string(id), err
+}
+
+func (n *Node) nomadReady(ctx context.Context) error {
+	id, err := n.NomadID()
+	if err != nil {
+		return err
+	}
+	if err := n.Probe(n.Port(NomadPort)); err != nil {
+		return err
+	}
+	node, _, err := n.lab.Nomad.Nodes().Info(id, new(nomad.QueryOptions).WithContext(ctx))
+	if err == nil && node.Status != nomad.NodeStatusReady {
+		return fmt.Errorf("the node is %s", node.Status)
+	}
+	return err
+}

@@ -1,0 +1,47 @@
+// Command workload is what the lab's jobs run: it answers every TCP
+// connection to the ports in its arguments with a short HTTP response.
+package main
+
+import (
+	"errors"
+	"io"
+	"log"
+	"net"
+	"os"
+	"time"
+)
+
+func main() {
+	failed := make(chan error)
+	for _, port := range os.Args[1:] {
+		go func() { failed <- serve(port) }()
+	}
+	log.Fatal(<-failed)
+}
+
+func serve(port string) error {
+	listener, err := net.Listen("tcp4", ":"+port)
+	if err != nil {
+		return err
+	}
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		// Probes reset their connection, so a failed answer is not news.
+		go func() { _ = answer(conn) }()
+	}
+}
+
+func answer(conn net.Conn) (err error) {
+	defer func() { err = errors.Join(err, conn.Close()) }()
+	if err := conn.SetDeadline(time.Now().Add(5 * time.Second)); err != nil {
+		return err
+	}
+	if _, err := conn.Read(make([]byte, 4096)); err != nil {
+		return err
+	}
+	_, err = io.WriteString(conn, "HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\nhello\n")
+	return err
+}
