@@ -51,6 +51,9 @@ func (d *decoder) selector(node *yaml.Node, s *Selector) error {
 	if err := s.validateOwnKeys(); err != nil {
 		return d.fail(node, "%v", err)
 	}
+	if err := s.validateSpelling(); err != nil && !d.legacy {
+		return d.fail(node, "%v", err)
+	}
 	if d.ignored > before && s.empty() {
 		d.warn(node, "wider than it looks: the selector selects everything")
 	}

@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -35,7 +36,7 @@ func (r Rule) validate() error {
 		// Features that the linked Cilium has dropped are replaced by ones with the same constraints.
 		requires := e.peers(s).requires
 		for _, required := range *requires {
-			errs = append(errs, required.validate())
+			errs = append(errs, sanitize(Rule{EndpointSelector: &required, Ingress: []Entry{{}}}))
 		}
 		*requires = nil
 		e.ToPorts = mapped(e.ToPorts, func(p PortRule) PortRule {
@@ -105,7 +106,15 @@ func (s Selector) validateOwnKeys() error {
 	return nil
 }
 
-func (s Selector) validate() error {
+// validateSpelling refuses a key such as "tier=web", which agent 1.15 cuts short.
+func (s Selector) validateSpelling() error {
+	keys := slices.Sorted(maps.Keys(s.MatchLabels))
+	for _, e := range s.MatchExpressions {
+		keys = append(keys, e.Key)
+	}
+	if i := slices.IndexFunc(keys, func(key string) bool { return strings.Contains(key, "=") }); i >= 0 {
+		return fmt.Errorf("the label key %q holds '=': give the key and the value apart", keys[i])
+	}
 	for _, term := range s.terms() {
 		for _, value := range term.Values {
 			if len(validation.IsValidLabelValue(value)) > 0 {
@@ -113,7 +122,7 @@ func (s Selector) validate() error {
 			}
 		}
 	}
-	return sanitize(Rule{EndpointSelector: new(s.canonical()), Ingress: []Entry{{}}})
+	return nil
 }
 
 func (p Port) named() bool { return iana.IsSvcName(p.Port) }

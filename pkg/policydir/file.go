@@ -1,0 +1,119 @@
+package policydir
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/netreap/netreap/pkg/policy"
+)
+
+// digest is the SHA-256 of a file's bytes, and zero for a missing file.
+type digest [sha256.Size]byte
+
+// file is one of the directory's files, as it is and as it should be.
+type file struct {
+	index      int
+	path       string
+	records    map[string]Record
+	leaving    map[string]Record // deleted, but still on disk
+	generation uint64
+	onDisk     digest
+	dirty      bool  // its bytes may have to change
+	gaining    bool  // a record was set since the last write
+	lost       bool  // changed or deleted by someone else, and not rewritten yet
+	damage     error // why its records cannot be read
+}
+
+func (f *file) load() {
+	data, err := os.ReadFile(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	var records []Record
+	if err == nil {
+		f.generation, records, err = parse(f.index, data)
+	}
+	if err != nil {
+		f.damage = fmt.Errorf("policy file %s is damaged: %w", f.path, err)
+		return
+	}
+	for _, record := range records {
+		f.records[record.ID] = record
+	}
+	f.onDisk, f.dirty = sha256.Sum256(data), true
+}
+
+// recheck says whether the file is no longer what was last read or written.
+func (f *file) recheck() bool {
+	var now digest
+	if data, err := os.ReadFile(f.path); err == nil {
+		now = sha256.Sum256(data)
+	}
+	if f.damage != nil || now == f.onDisk {
+		return false
+	}
+	f.onDisk, f.dirty, f.lost = now, true, true
+	return true
+}
+
+// write brings the file up to date. With keepLeaving, deleted records stay for one more write.
+func (f *file) write(agent policy.Agent, keepLeaving bool) (written bool, err error) {
+	all := f.records
+	if keepLeaving {
+		all = maps.Clone(all)
+		maps.Copy(all, f.leaving)
+	}
+	c, err := render(f.index, slices.SortedFunc(maps.Values(all), byID), agent)
+	if err != nil {
+		return false, err
+	}
+	needless := len(all) == 0 && f.generation == 0 && !f.lost
+	if !needless && (f.onDisk == digest{} || f.onDisk != sha256.Sum256(c.bytes(f.generation))) {
+		generation := max(f.generation+1, uint64(time.Now().UnixMicro()))
+		data := c.bytes(generation)
+		if _, err := policy.ReadManifest(data, agent); err != nil {
+			return false, fmt.Errorf("the agent would exit on it: %w", err)
+		}
+		if err := replace(f.path, data); err != nil {
+			return false, err
+		}
+		f.generation, f.onDisk, written = generation, sha256.Sum256(data), true
+	}
+	f.gaining, f.lost = false, false
+	if f.dirty = keepLeaving && len(f.leaving) > 0; !f.dirty {
+		f.leaving = map[string]Record{}
+	}
+	return written, nil
+}
+
+// replace swaps a file's content in one step, through a name that the agent does not read.
+func replace(path string, data []byte) error {
+	temp, err := os.CreateTemp(filepath.Dir(path), tempPattern)
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(data)
+	if err = errors.Join(err, temp.Chmod(0o644), temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	return nil
+}
+
+// syncDir makes renames durable.
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,126 @@
+package policydir
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/netreap/netreap/pkg/policy"
+)
+
+// A file is a header, a comment line for each record, and a manifest whose last rule is the marker:
+//
+//	# netreap-policies <version> <generation> <SHA-256 of the record lines>
+//	# "<ID>" "<source>" "<key>" "<revision>" "<legacy>" "<rules>"
+//	{"apiVersion": …
+//
+// The version, the count of files and the hash that picks one are a stored format.
+const (
+	formatVersion = 1
+	fileCount     = 64
+	headerFormat  = "# netreap-policies %d %d %x\n"
+)
+
+// Record is the last good version of one policy.
+type Record struct {
+	ID       string // unique, and hashed to pick the file
+	Source   string
+	Key      string
+	Revision uint64
+	Legacy   bool            // whether Rules came from policy.ParseLegacy
+	Rules    json.RawMessage // untranslated, from policy.Rules.JSON; never changed in place
+}
+
+func (r Record) equal(o Record) bool {
+	return r.ID == o.ID && r.Source == o.Source && r.Key == o.Key && r.Revision == o.Revision && r.Legacy == o.Legacy && bytes.Equal(r.Rules, o.Rules)
+}
+
+func indexOf(id string) int { return int(sha256.Sum256([]byte(id))[0]) % fileCount }
+
+func baseName(index int) string { return fmt.Sprintf("netreap-%02d", index) }
+
+// content is a file without its generation.
+type content struct {
+	index   int
+	records []byte
+	rules   policy.Rules
+}
+
+func render(index int, records []Record, agent policy.Agent) (content, error) {
+	c := content{index: index}
+	for _, r := range records {
+		rules, err := policy.Decode(r.Rules)
+		if err != nil {
+			return c, fmt.Errorf("policy %q: %w", r.ID, err)
+		}
+		if rules.Check(agent) != nil {
+			rules = rules.Narrow(agent)
+		}
+		c.rules = append(c.rules, rules.ForDirectory()...)
+		c.records = append(c.records, '#')
+		for _, field := range []string{r.ID, r.Source, r.Key, strconv.FormatUint(r.Revision, 10), strconv.FormatBool(r.Legacy), string(r.Rules)} {
+			c.records = strconv.AppendQuoteToASCII(append(c.records, ' '), field)
+		}
+		c.records = append(c.records, '\n')
+	}
+	return c, nil
+}
+
+func (c content) bytes(generation uint64) []byte {
+	header := fmt.Appendf(nil, headerFormat, formatVersion, generation, sha256.Sum256(c.records))
+	manifest := append(c.rules, markerRule(c.index, generation)).Manifest(baseName(c.index))
+	return bytes.Join([][]byte{header, c.records, manifest}, nil)
+}
+
+// parse reads a file's generation and records. The manifest is derived from them, and is not read.
+func parse(index int, data []byte) (generation uint64, records []Record, err error) {
+	header, rest, _ := bytes.Cut(data, []byte("\n"))
+	var version int
+	var want []byte
+	if _, err := fmt.Sscanf(string(header)+"\n", headerFormat, &version, &generation, &want); version > formatVersion {
+		return 0, nil, fmt.Errorf("a newer netreap wrote it, in format %d; this one reads format %d", version, formatVersion)
+	} else if err != nil {
+		return 0, nil, errors.New("its first line is not netreap's header")
+	}
+	sum := sha256.New()
+	for line := range bytes.Lines(rest) {
+		if line[0] != '#' {
+			break
+		}
+		sum.Write(line)
+		record, err := parseRecord(string(line[1:]))
+		if err == nil && indexOf(record.ID) != index {
+			err = errors.New("the policy belongs in another file")
+		}
+		if err != nil {
+			return generation, nil, fmt.Errorf("line %d: %w", len(records)+2, err)
+		}
+		records = append(records, record)
+	}
+	if !bytes.Equal(sum.Sum(nil), want) {
+		return generation, nil, errors.New("its records do not match their checksum")
+	}
+	return generation, records, nil
+}
+
+func parseRecord(line string) (Record, error) {
+	var fields [6]string
+	for i := range fields {
+		line = strings.TrimPrefix(line, " ")
+		quoted, err := strconv.QuotedPrefix(line)
+		if err == nil {
+			fields[i], err = strconv.Unquote(quoted)
+		}
+		if err != nil {
+			return Record{}, fmt.Errorf("field %d of the record: %w", i+1, err)
+		}
+		line = line[len(quoted):]
+	}
+	revision, err := strconv.ParseUint(fields[3], 10, 64)
+	// The clones let go of the line.
+	return Record{strings.Clone(fields[0]), strings.Clone(fields[1]), strings.Clone(fields[2]), revision, fields[4] == "true", []byte(fields[5])}, err
+}
