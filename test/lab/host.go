@@ -173,3 +173,5 @@ func (h *Host) Spawn(name string, argv ...string) (*Daemon, error) {
 func (h *Host) ipFromOutside(ctx context.Context, args string) error {
 	return tools.Run(exec.CommandContext(ctx, "nsenter", append([]string{"--net=" + string(h.Netns()), "/sbin/ip"}, strings.Fields(args)...)...))
 }
+
+func (h *Host) String() string { return h.Name }

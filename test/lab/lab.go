@@ -78,6 +78,8 @@ type Lab struct {
 	Nomad  *nomad.Client
 	// NomadToken is the management token, if ACLs are on.
 	NomadToken string
+	// OperatorEnv is added to the environment of the operator's job when it is next submitted.
+	OperatorEnv map[string]string
 
 	opts     Options
 	workload string

@@ -157,13 +157,22 @@ func (n *Node) Reboot(ctx context.Context) error {
 }
 
 // Cut makes the hub drop the node's packets to a TCP port, until Heal.
-func (n *Node) Cut(ctx context.Context, port uint16) error { return n.filter(ctx, "-I", port) }
+func (n *Node) Cut(ctx context.Context, port uint16) error { return n.drop(ctx, port, "") }
 
-// Heal undoes Cut.
-func (n *Node) Heal(ctx context.Context, port uint16) error { return n.filter(ctx, "-D", port) }
+// CutNew is Cut for new connections only. It keeps the store from an operator
+// that has yet to start, and not from the agent.
+func (n *Node) CutNew(ctx context.Context, port uint16) error { return n.drop(ctx, port, "--syn") }
 
-func (n *Node) filter(ctx context.Context, verb string, port uint16) error {
-	return n.lab.Hub.shell(ctx, "iptables -w %s INPUT -s %s -p tcp --dport %d -j DROP", verb, n.Addr, port)
+// Heal undoes Cut and CutNew for a port.
+func (n *Node) Heal(ctx context.Context, port uint16) error {
+	return n.lab.Hub.shell(ctx, "iptables -w -F %s", n.chain(port))
+}
+
+func (n *Node) chain(port uint16) string { return fmt.Sprintf("%s-%d", n.Name, port) }
+
+func (n *Node) drop(ctx context.Context, port uint16, match string) error {
+	return n.lab.Hub.shell(ctx, `iptables -w -N %[1]s && iptables -w -A INPUT -s %[2]s -p tcp --dport %[3]d -j %[1]s
+iptables -w -A %[1]s -p tcp %[4]s -j DROP`, n.chain(port), n.Addr, port, match)
 }
 
 // NomadID is the node's ID in Nomad, once its client has started.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -48,9 +49,17 @@ func (l *Lab) OperatorSpec(args ...string) (*nomad.Job, error) {
 	if err := errors.Join(errBuild, errRead, errList); err != nil {
 		return nil, err
 	}
-	return l.Nomad.Jobs().ParseHCLOpts(&nomad.JobsParseRequest{
+	spec, err := l.Nomad.Jobs().ParseHCLOpts(&nomad.JobsParseRequest{
 		JobHCL: source, Variables: fmt.Sprintf("binary = %q\nargs = %s\n", binary, list), Canonicalize: true,
 	})
+	if err != nil {
+		return nil, fmt.Errorf("parsing the operator's job: %w", err)
+	}
+	task, env := spec.TaskGroups[0].Tasks[0], map[string]string{}
+	maps.Copy(env, task.Env)
+	maps.Copy(env, l.OperatorEnv)
+	task.Env = env
+	return spec, nil
 }
 
 // RunOperator submits the system job, or updates it, and waits until its
