@@ -60,7 +60,7 @@ func TestFiveHundredConcurrentClaimsAreDisjoint(t *testing.T) {
 		distinct := map[netip.Prefix]bool{}
 		for _, claim := range claims {
 			require.Equal(t, state.Claims[claim.Node].Ranges(), claim.Ranges())
-			require.Equal(t, []int{24, 112}, []int{claim.IPv4.Bits(), claim.IPv6.Bits()})
+			require.Equal(t, []int{24, 96}, []int{claim.IPv4.Bits(), claim.IPv6.Bits()})
 			require.True(t, pools[ipam.IPv4].CIDR.Overlaps(claim.IPv4))
 			distinct[claim.IPv4.Masked()], distinct[claim.IPv6.Masked()] = true, true
 		}

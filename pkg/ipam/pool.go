@@ -15,7 +15,7 @@ type Pool struct {
 // over fills in what p leaves out, from the stored pool or the defaults, and checks the result.
 func (p Pool) over(stored Pool, family Family) (Pool, error) {
 	p.CIDR = cmp.Or(p.CIDR, stored.CIDR)
-	p.MaskSize = cmp.Or(p.MaskSize, stored.MaskSize, map[Family]int{IPv4: 24, IPv6: 112}[family])
+	p.MaskSize = cmp.Or(p.MaskSize, stored.MaskSize, map[Family]int{IPv4: 24, IPv6: 96}[family])
 	// An agent needs room for its router, its health endpoint and a workload.
 	longest := p.CIDR.Addr().BitLen() - 3
 	switch {

@@ -20,6 +20,9 @@ import (
 // Kind is Consul's name in settings.
 const Kind = "consul"
 
+// MaxValue is the size of the largest value. Past Limits, it must be alone in its Commit.
+const MaxValue = 512 << 10
+
 const (
 	requestTimeout = 10 * time.Second
 	blockingWait   = time.Minute

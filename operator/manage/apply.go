@@ -1,0 +1,114 @@
+package manage
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/operator/offline"
+	"github.com/netreap/netreap/pkg/history"
+	"github.com/netreap/netreap/pkg/policy"
+)
+
+// input is the flags that say which files apply and diff read.
+type input struct {
+	paths []string
+	name  string
+	prune bool
+	agent func() (policy.Agent, error)
+}
+
+func inputFlags(cmd *cobra.Command) *input {
+	in, flags := &input{agent: offline.AgentFlags(cmd)}, cmd.Flags()
+	flags.StringArrayVarP(&in.paths, "file", "f", nil, "a file or folder, the same as an argument")
+	flags.StringVar(&in.name, "name", "", "the policy's name, for one file (default: the file's, less its extension)")
+	flags.BoolVar(&in.prune, "prune", false, "delete the stored policies that are not among the files")
+	return in
+}
+
+// plan validates every file before it reads the store.
+func (in *input) plan(cmd *cobra.Command, c *Connection, args []string) (*Policies, plan, error) {
+	files, err := policyFiles(slices.Concat(in.paths, args), in.name)
+	if err != nil {
+		return nil, plan{}, err
+	}
+	agent, err := in.agent()
+	if err != nil {
+		return nil, plan{}, err
+	}
+	policies, err := c.Policies(cmd.Context())
+	if err != nil {
+		return nil, plan{}, err
+	}
+	wanted, found := map[string][]byte{}, faults{cmd: cmd}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		data, err := offline.ReadFile(cmd, files[name])
+		if err != nil {
+			return nil, plan{}, err
+		}
+		parsed, err := policy.Parse(data)
+		if err == nil {
+			warn(cmd, files[name], parsed.Warnings...)
+			err = parsed.Rules.Check(agent)
+		}
+		if err == nil {
+			wanted[name] = parsed.Rules.JSON()
+			err = policies.admit(name, wanted[name], parsed.Rules)
+		}
+		found.add(files[name], err)
+	}
+	if err := found.err(); err != nil {
+		return nil, plan{}, err
+	}
+	p, err := policies.toward(cmd.Context(), wanted, in.prune)
+	return policies, p, err
+}
+
+func applyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply FILE|FOLDER...",
+		Short: "Validate policies, and store those that differ",
+		Long: "Validate policies, and store those that differ. A policy is named after its file,\n" +
+			"or its path within the folder, less the extension. Nothing is written unless all are valid.",
+		Example: "  netreap policy apply --prune --wait policies/",
+	}
+	w, in := writingFlags(cmd, history.Apply), inputFlags(cmd)
+	cmd.RunE = w.run(func(cmd *cobra.Command, args []string) error {
+		policies, p, err := in.plan(cmd, w.Connection, args)
+		if err != nil {
+			return err
+		}
+		return w.carryOut(cmd, policies, p)
+	})
+	return cmd
+}
+
+func diffCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "diff FILE|FOLDER...", Short: "Show what apply would change; the status is 1 if it would change anything"}
+	c, in, output := ConnectionFlags(cmd), inputFlags(cmd), cli.OutputFlag(cmd)
+	cmd.RunE = c.run(func(cmd *cobra.Command, args []string) error {
+		_, p, err := in.plan(cmd, c, args)
+		if err != nil {
+			return err
+		}
+		result, err := (&writing{dryRun: true, showDiff: true}).outcomeOf(p)
+		if err != nil {
+			return err
+		}
+		var text strings.Builder
+		for _, change := range result.Changes {
+			if text.WriteString(change.Diff); change.Diff == "" {
+				fmt.Fprintf(&text, "%s would be %s, with no change to any rule\n", cli.Text(change.Name), change.Verb)
+			}
+		}
+		if err := show(cmd, output, result, text.String()); err != nil || len(p.changes) == 0 {
+			return err
+		}
+		return cli.ErrReported
+	})
+	return cmd
+}

@@ -1,0 +1,158 @@
+// Package manage holds the commands that read and change a store: policies,
+// held removals and address ranges. They need no agent.
+package manage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"time"
+
+	nomadapi "github.com/hashicorp/nomad/api"
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/store/connect"
+	"github.com/netreap/netreap/pkg/store/variables"
+)
+
+const agentTimeout = 5 * time.Second
+
+// Connection is the flags that say where a cluster's stores are, and what was opened from them.
+type Connection struct {
+	kvstore, kvstoreOptions, cluster string
+	policies                         location
+	adminNamespace                   string
+
+	agents *Agents
+	opened []store.Store
+}
+
+// location is where policies are kept. An empty kind means the agents' kvstore.
+type location struct{ kind, options, prefix, namespace string }
+
+// Agents is the agents' kvstore, where operators publish their reports.
+type Agents struct {
+	store.Store
+	Cluster keys.Cluster
+	// NodeName is the local agent's, if the settings came from it.
+	NodeName string
+}
+
+// KVStoreFlags adds to cmd the flags that Agents needs.
+func KVStoreFlags(cmd *cobra.Command) *Connection {
+	c, flags := &Connection{}, cmd.Flags()
+	flags.StringVar(&c.kvstore, "kvstore", "", "the agents' kvstore: etcd or consul (default: the local agent's)")
+	flags.StringVar(&c.kvstoreOptions, "kvstore-opts", "", "the kvstore's options, as JSON or k=v,k=v, such as etcd.config=FILE")
+	flags.StringVar(&c.cluster, "cluster-name", "", `Cilium's cluster name (default: the local agent's with no --kvstore, else "default")`)
+	return c
+}
+
+// ConnectionFlags adds to cmd the flags that Agents and Policies need.
+func ConnectionFlags(cmd *cobra.Command) *Connection {
+	c, flags := KVStoreFlags(cmd), cmd.Flags()
+	flags.StringVar(&c.policies.kind, "policy-store", "", "where policies are kept: etcd, consul or nomad (default: the kvstore)")
+	flags.StringVar(&c.policies.options, "policy-store-opts", "", "the policy store's options, as for --kvstore-opts; nomad takes NOMAD_*")
+	flags.StringVarP(&c.policies.prefix, "policies-prefix", "p", keys.Policies, "the prefix of the policies' keys")
+	flags.StringVar(&c.policies.namespace, "namespace", "", `the namespace of Nomad Variables (default: NOMAD_NAMESPACE, else "default")`)
+	flags.StringVar(&c.adminNamespace, "admin-namespace", nomadapi.DefaultNamespace, "the namespace whose variables govern the whole cluster")
+	return c
+}
+
+// Close closes every store that was opened.
+func (c *Connection) Close() {
+	for _, s := range c.opened {
+		s.Close()
+	}
+}
+
+// run makes a command's RunE, which closes the connection afterwards.
+func (c *Connection) run(work func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		defer c.Close()
+		return work(cmd, args)
+	}
+}
+
+// open lets options, if there are any, replace those of settings.
+func (c *Connection) open(settings store.Settings, options string) (s store.Store, err error) {
+	if options != "" {
+		settings.Options, err = connect.ParseOptions(options)
+	}
+	if err == nil {
+		s, err = connect.Open(slog.New(slog.DiscardHandler), settings)
+	}
+	if err != nil {
+		return nil, cli.Usagef("%w", err)
+	}
+	c.opened = append(c.opened, s)
+	return s, nil
+}
+
+// Agents opens the agents' kvstore. With no --kvstore it asks the local agent.
+func (c *Connection) Agents(ctx context.Context) (*Agents, error) {
+	if c.agents != nil {
+		return c.agents, nil
+	}
+	local := agent.Settings{KVStore: store.Settings{Kind: c.kvstore}}
+	if c.kvstore == "" {
+		socket := agent.SocketPath()
+		if _, err := os.Stat(socket); errors.Is(err, fs.ErrNotExist) {
+			return nil, cli.Usagef("give --kvstore and --kvstore-opts: there is no agent at %s to take them from", socket)
+		}
+		ctx, cancel := context.WithTimeout(ctx, agentTimeout)
+		defer cancel()
+		var err error
+		if local, err = agent.NewClient(socket).Settings(ctx); err != nil {
+			return nil, fmt.Errorf("give --kvstore and --kvstore-opts, since the agent did not say them: %w", err)
+		}
+	}
+	s, err := c.open(local.KVStore, c.kvstoreOptions)
+	if err != nil {
+		return nil, fmt.Errorf("--kvstore, --kvstore-opts: %w", err)
+	}
+	c.agents = &Agents{Store: s, Cluster: keys.Cluster(cmp.Or(c.cluster, local.ClusterName, "default")), NodeName: local.NodeName}
+	return c.agents, nil
+}
+
+// Policies opens the policy store.
+func (c *Connection) Policies(ctx context.Context) (*Policies, error) {
+	return c.policiesAt(ctx, c.policies, "--policy-store")
+}
+
+func (c *Connection) policiesAt(ctx context.Context, at location, flag string) (*Policies, error) {
+	p := &Policies{prefix: keys.Folder(at.prefix)}
+	if err := checkPrefix(p.prefix); err != nil {
+		return nil, err
+	}
+	if at.namespace != "" && at.kind != variables.Kind {
+		return nil, cli.Usagef("a namespace is for Nomad Variables: give %s nomad", flag)
+	}
+	var err error
+	switch {
+	case at.kind == variables.Kind:
+		config := nomadapi.DefaultConfig()
+		if p.namespace = cmp.Or(at.namespace, config.Namespace, nomadapi.DefaultNamespace); p.namespace == nomadapi.AllNamespacesNamespace {
+			return nil, cli.Usagef("give one namespace, not %q", p.namespace)
+		}
+		client, err := nomadapi.NewClient(config)
+		if err != nil {
+			return nil, cli.Usagef("NOMAD_*: %w", err)
+		}
+		p.backend, p.scoped = variables.New(client, p.namespace), p.namespace != c.adminNamespace
+	case at.options == "" && (at.kind == "" || at.kind == c.kvstore):
+		p.backend, err = c.Agents(ctx)
+	default:
+		if p.backend, err = c.open(store.Settings{Kind: cmp.Or(at.kind, c.kvstore)}, at.options); err != nil {
+			err = fmt.Errorf("%s, %[1]s-opts: %w", flag, err)
+		}
+	}
+	return p, err
+}

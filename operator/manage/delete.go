@@ -1,0 +1,28 @@
+package manage
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/pkg/history"
+)
+
+func deleteCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete NAME...", Short: "Delete stored policies, keeping their history", Args: usage(cobra.MinimumNArgs(1))}
+	w := writingFlags(cmd, history.Delete)
+	ignoreAbsent := cmd.Flags().Bool("ignore-not-found", false, "pass over names that do not exist")
+	cmd.RunE = w.run(func(cmd *cobra.Command, names []string) error {
+		policies, err := w.Policies(cmd.Context())
+		if err != nil {
+			return err
+		}
+		current, err := policies.read(cmd.Context(), policies.prefix, names)
+		if err == nil && !*ignoreAbsent {
+			err = policies.require(current, names)
+		}
+		if err != nil {
+			return err
+		}
+		return w.carryOut(cmd, policies, newPlan(current, nil))
+	})
+	return cmd
+}

@@ -1,0 +1,46 @@
+package manage
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/operator/cli"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Say which nodes enforce the stored policies",
+		Long:  "Say which nodes enforce the stored policies, and what the others refuse.\nThe status is 1 unless all do and no removal is held.",
+		Args:  usage(cobra.NoArgs),
+	}
+	c, w, output := ConnectionFlags(cmd), waitingFlags(cmd), cli.OutputFlag(cmd)
+	cmd.RunE = c.run(func(cmd *cobra.Command, _ []string) error {
+		policies, err := c.Policies(cmd.Context())
+		if err != nil {
+			return err
+		}
+		agents, err := c.Agents(cmd.Context())
+		if err != nil {
+			return err
+		}
+		e, err := w.await(cmd, agents, policies, nil)
+		if err != nil {
+			return err
+		}
+		rows := table{{"NODE", "AGENT", "DELIVERY", "REVISION", "POLICIES", "STATE"}}
+		for _, node := range e.Nodes {
+			rows.add(node.Name, node.Agent, node.Delivery, fmt.Sprint(node.Revision), fmt.Sprint(node.Policies), string(node.State))
+		}
+		text := rows.String() + "\n" + e.summary()
+		if e.holding() {
+			text += "a guard holds removals: see `netreap confirm --dry-run`\n"
+		}
+		if err := show(cmd, output, e, text); err != nil || e.Complete && !e.holding() {
+			return err
+		}
+		return cli.ErrReported
+	})
+	return cmd
+}
