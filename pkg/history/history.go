@@ -150,7 +150,7 @@ func Decode(data []byte) (Log, error) {
 }
 
 // Read returns the log of the policy at key, which may be empty, and the log's own revision.
-func Read(ctx context.Context, r store.Reader, key string) (Log, uint64, error) {
+func Read(ctx context.Context, r store.Getter, key string) (Log, uint64, error) {
 	entry, err := r.Get(ctx, keys.History(key))
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, 0, nil
@@ -167,7 +167,7 @@ func Read(ctx context.Context, r store.Reader, key string) (Log, uint64, error) 
 
 // Sanctioned says whether `netreap policy` deleted the policy at key, at
 // heldRevision or later. An unreadable log sanctions nothing.
-func Sanctioned(ctx context.Context, r store.Reader, key string, heldRevision uint64) (bool, error) {
+func Sanctioned(ctx context.Context, r store.Getter, key string, heldRevision uint64) (bool, error) {
 	l, _, err := Read(ctx, r, key)
 	if errors.Is(err, ErrCorrupt) {
 		return false, nil

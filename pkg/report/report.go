@@ -5,6 +5,8 @@ package report
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -75,6 +77,21 @@ type Hold struct {
 	Sample []string `json:"sample"`
 }
 
+// WithHold returns a copy of holds whose hold of that kind is hold, or none for nil.
+func WithHold(holds []Hold, kind string, hold *Hold) []Hold {
+	var next []Hold
+	for _, other := range holds {
+		if other.Kind != kind {
+			next = append(next, other)
+		}
+	}
+	if hold != nil {
+		next = append(next, *hold)
+	}
+	slices.SortFunc(next, func(a, b Hold) int { return strings.Compare(a.Kind, b.Kind) })
+	return next
+}
+
 // Leader is the leader's report.
 type Leader struct {
 	Name  string    `json:"name"`
@@ -87,6 +104,9 @@ type Leader struct {
 // Registration outlives the operator. It marks a Cilium node as Nomad's.
 type Registration struct {
 	NomadID string `json:"nomadID"`
+	// ClusterID and MaxClusters are the agent's, for a leader that has none beside it.
+	ClusterID   uint32 `json:"clusterID,omitempty"`
+	MaxClusters uint32 `json:"maxClusters,omitempty"`
 }
 
 // Variable is the mirror of one Nomad Variable.

@@ -62,10 +62,16 @@ type Limits struct {
 	Bytes int
 }
 
-// Reader reads a store. No answer is stale, and no failure reads as "empty".
-type Reader interface {
+// Getter reads single keys.
+type Getter interface {
 	// Get reads one key directly: ErrNotFound when absent, ErrDenied when hidden.
 	Get(ctx context.Context, key string) (Entry, error)
+}
+
+// Reader reads a store. No answer is stale, and no failure reads as "empty".
+type Reader interface {
+	Getter
+
 	// List returns one consistent view of a prefix, sorted by key, and the
 	// view's revision. A prefix that may not be read gives ErrDenied.
 	List(ctx context.Context, prefix string) ([]Entry, uint64, error)

@@ -1,0 +1,157 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/cilium/hive/cell"
+	"github.com/cilium/hive/job"
+
+	"github.com/netreap/netreap/cells/internal/loop"
+	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/store/connect"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// An agent that takes REST starts with no rules, so a restart must be seen at once.
+const (
+	socketInterval  = 50 * time.Millisecond
+	startupInterval = 100 * time.Millisecond
+)
+
+// Run is one run of the agent, with the flags' overrides applied.
+type Run struct {
+	agent.Settings
+	ID agent.Run
+	// ReadsDirectory says that the agent reads PolicyDir. That is set either way.
+	ReadsDirectory bool
+	Filter         *workload.Filter
+}
+
+// Agent holds the newest Run. With --role cluster there is one, made of the flags.
+type Agent struct {
+	latest.Value[Run]
+
+	client  *agent.Client
+	config  Config
+	options map[string]string
+	filter  *workload.Filter
+	log     *slog.Logger
+}
+
+func newAgent(config Config, role role.Role, client *agent.Client, log *slog.Logger, jobs job.Group) (*Agent, error) {
+	a := &Agent{client: client, config: config, log: log}
+	var err error
+	if a.options, err = connect.ParseOptions(config.KVStoreOpts); err != nil {
+		return nil, fmt.Errorf("--kvstore-opts: %w", err)
+	}
+	if kind := config.KVStore; kind != "" && kind != "etcd" && kind != "consul" {
+		return nil, fmt.Errorf("%w: --kvstore %q: use etcd or consul", store.ErrSettings, kind)
+	}
+	if len(config.Labels) > 0 || config.LabelPrefixFile != "" {
+		if a.filter, err = workload.NewFilter(config.Labels, config.LabelPrefixFile); err != nil {
+			return nil, fmt.Errorf("%w: %w", store.ErrSettings, err)
+		}
+	}
+	if role.Node {
+		jobs.Add(loop.Job("follow", log, a.follow))
+		return a, nil
+	}
+	if config.KVStore == "" {
+		return nil, fmt.Errorf("%w: --role cluster has no agent to ask: set --kvstore and --kvstore-opts", store.ErrSettings)
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	a.Set(a.override(agent.Settings{NodeName: host, ClusterName: "default"}))
+	return a, nil
+}
+
+// Live says whether run is the one that now owns the socket.
+func (a *Agent) Live(run agent.Run) bool {
+	now, err := a.client.Run()
+	return err == nil && now == run
+}
+
+// follow paces itself: a back-off would leave a restarted agent without rules for longer.
+func (a *Agent) follow(ctx context.Context, health cell.Health) error {
+	for {
+		run, err := a.ask(ctx)
+		if err != nil {
+			if ctx.Err() != nil {
+				return nil
+			}
+			health.Degraded("Waiting for the agent", err)
+			a.log.Warn("Waiting for the agent", "error", err)
+			loop.Sleep(ctx, startupInterval)
+			continue
+		}
+		if err := supported(run.Settings); err != nil {
+			return err
+		}
+		if run.Features.Minor > agent.NewestMinor {
+			a.log.Warn("The agent is newer than this release knows, and is treated as the newest known", "version", run.Version)
+			run.Features.Minor = agent.NewestMinor
+		}
+		a.log.Info("Found the agent", "version", run.Version, "node", run.NodeName, "cluster", run.ClusterName, "kvstore", run.KVStore.Kind)
+		health.OK("Cilium " + run.Version)
+		a.Set(run)
+		for a.Live(run.ID) {
+			if !loop.Sleep(ctx, socketInterval) {
+				return nil
+			}
+		}
+		a.log.Info("The agent has stopped or restarted")
+	}
+}
+
+func (a *Agent) ask(ctx context.Context) (Run, error) {
+	id, err := a.client.Run()
+	if err != nil {
+		return Run{}, err
+	}
+	settings, err := a.client.Settings(ctx)
+	if err != nil {
+		return Run{}, err
+	}
+	run := a.override(settings)
+	run.ID = id
+	if run.Filter == nil {
+		if run.Filter, err = workload.NewFilter(settings.Labels, settings.LabelPrefixFile); err != nil {
+			a.log.Warn("Cannot inherit the agent's label filter. The agent still applies it", "error", err)
+		}
+	}
+	return run, nil
+}
+
+func (a *Agent) override(s agent.Settings) Run {
+	run := Run{Settings: s, ReadsDirectory: s.PolicyDir != "", Filter: a.filter}
+	if kind := a.config.KVStore; kind != "" && kind != s.KVStore.Kind {
+		run.KVStore = store.Settings{Kind: kind}
+	}
+	if len(a.options) > 0 {
+		run.KVStore.Options = a.options
+	}
+	run.ClusterName = cmp.Or(a.config.ClusterName, s.ClusterName)
+	run.ClusterID = cmp.Or(a.config.ClusterID, s.ClusterID)
+	run.PolicyDir = cmp.Or(a.config.PolicyDir, s.PolicyDir, DefaultPolicyDir)
+	return run
+}
+
+func supported(s agent.Settings) error {
+	switch {
+	case s.Features.Minor < agent.OldestMinor:
+		return fmt.Errorf("%w: the agent is Cilium %s; upgrade it to 1.%d or later", store.ErrSettings, s.Version, agent.OldestMinor)
+	case s.KVStore.Kind == "":
+		return fmt.Errorf("%w: the agent has no kvstore: start it with --kvstore and --kvstore-opt", store.ErrSettings)
+	}
+	return nil
+}

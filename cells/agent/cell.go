@@ -1,0 +1,46 @@
+// Package agent waits for the local cilium-agent, inherits its settings, and notices its restarts.
+package agent
+
+import (
+	"github.com/cilium/hive/cell"
+	"github.com/spf13/pflag"
+
+	"github.com/netreap/netreap/pkg/agent"
+)
+
+// Cell provides the *Agent.
+var Cell = cell.Module(
+	"agent",
+	"Follows the local cilium-agent",
+
+	cell.Config(Config{}),
+	cell.Provide(
+		func() *agent.Client { return agent.NewClient(agent.SocketPath()) },
+		newAgent,
+	),
+)
+
+// DefaultPolicyDir is written for an agent that reads no directory yet, ready for its upgrade.
+const DefaultPolicyDir = "/var/lib/netreap/policies"
+
+// Config overrides what the agent reports.
+type Config struct {
+	KVStore         string
+	KVStoreOpts     string
+	ClusterName     string
+	ClusterID       uint32
+	Labels          []string
+	LabelPrefixFile string
+	PolicyDir       string
+}
+
+// Flags implements cell.Flagger.
+func (c Config) Flags(flags *pflag.FlagSet) {
+	flags.String("kvstore", c.KVStore, "the agents' kvstore, etcd or consul (default: the agent's)")
+	flags.String("kvstore-opts", c.KVStoreOpts, "its options, as JSON or k=v,k=v (default: the agent's)")
+	flags.String("cluster-name", c.ClusterName, "Cilium's cluster name (default: the agent's)")
+	flags.Uint32("cluster-id", c.ClusterID, "Cilium's cluster ID (default: the agent's)")
+	flags.StringSlice("labels", c.Labels, "patterns of the meta that counts for identity, such as nomad:!deploy_time (default: the agent's)")
+	flags.String("label-prefix-file", c.LabelPrefixFile, "Cilium's file of such patterns (default: the agent's)")
+	flags.String("policy-dir", c.PolicyDir, "the agent's --static-cnp-path as this process sees it (default: the agent's, else "+DefaultPolicyDir+")")
+}

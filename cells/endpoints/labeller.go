@@ -1,0 +1,102 @@
+package endpoints
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/nomad"
+	"github.com/netreap/netreap/cells/policy"
+	agentapi "github.com/netreap/netreap/pkg/agent"
+	nomadapi "github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// Labeller says which labels an allocation's endpoint gets.
+type Labeller struct {
+	config   Config
+	agent    *agent.Agent
+	client   *agentapi.Client
+	node     *nomad.Node
+	policies *policy.Policies
+	log      *slog.Logger
+}
+
+func newLabeller(config Config, a *agent.Agent, client *agentapi.Client, node *nomad.Node, policies *policy.Policies, log *slog.Logger) *Labeller {
+	return &Labeller{config: config, agent: a, client: client, node: node, policies: policies, log: log}
+}
+
+// Grant is what an endpoint may be given now.
+type Grant struct {
+	Allocation nomadapi.Allocation
+	Labels     []string
+}
+
+// Grant waits until the node may give labels, and returns those of one of its allocations.
+func (l *Labeller) Grant(ctx context.Context, allocationID string) (Grant, error) {
+	allocation, result, err := l.derive(ctx, allocationID)
+	if err != nil {
+		return Grant{}, err
+	}
+	if err := l.policies.AwaitReady(ctx); err != nil {
+		return Grant{}, err
+	}
+	for _, reason := range result.LeftOut {
+		l.log.Warn("Meta is no label", "namespace", allocation.Namespace, "job", allocation.Job.ID, "reason", reason)
+	}
+	return Grant{Allocation: allocation, Labels: result.Labels}, nil
+}
+
+func (l *Labeller) derive(ctx context.Context, allocationID string) (nomadapi.Allocation, workload.Result, error) {
+	allocation, err := l.node.Allocation(ctx, allocationID)
+	if err != nil {
+		return allocation, workload.Result{}, err
+	}
+	run, _, err := l.agent.Await(ctx)
+	if err != nil {
+		return allocation, workload.Result{}, fmt.Errorf("waiting for the agent: %w", err)
+	}
+	result, err := workload.Labels(allocation.Job, allocation.TaskGroup, workload.Options{Filter: run.Filter, ShareRuns: l.config.ShareRunIdentity})
+	return allocation, result, err
+}
+
+// label makes one endpoint's labels right. seen may be out of date.
+func (l *Labeller) label(ctx context.Context, seen agentapi.Endpoint) error {
+	_, want, err := l.derive(ctx, seen.ContainerID)
+	switch {
+	case errors.Is(err, nomadapi.ErrNotFound) && workload.Foreign(seen.Labels):
+		// Another runtime's, with an ID of the same form.
+		return nil
+	case err != nil || workload.Matches(want.Labels, seen.Labels, seen.Ignored):
+		return err
+	}
+	grant, err := l.Grant(ctx, seen.ContainerID)
+	if err != nil {
+		return err
+	}
+	if settled, err := l.settled(ctx, seen, grant); settled || err != nil {
+		return err
+	}
+	// The agent's answer is no proof either way, so read the endpoint back.
+	setErr := l.client.SetLabels(ctx, seen, grant.Labels)
+	if settled, err := l.settled(ctx, seen, grant); !settled {
+		return errors.Join(fmt.Errorf("the agent did not take the labels %s", strings.Join(grant.Labels, " ")), setErr, err)
+	}
+	l.log.Info("Labelled an endpoint", "endpoint", seen.ID, "allocation", seen.ContainerID, "namespace", grant.Allocation.Namespace, "job", grant.Allocation.Job.ID)
+	return nil
+}
+
+// settled says whether the endpoint has its labels, or is gone.
+func (l *Labeller) settled(ctx context.Context, seen agentapi.Endpoint, grant Grant) (bool, error) {
+	now, err := l.client.Endpoint(ctx, seen.ID)
+	if err != nil {
+		if agentapi.IsNotFound(err) {
+			return true, nil
+		}
+		return false, err
+	}
+	return now.ContainerID != seen.ContainerID || now.Leaving() || workload.Matches(grant.Labels, now.Labels, now.Ignored), nil
+}

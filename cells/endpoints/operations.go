@@ -1,0 +1,112 @@
+package endpoints
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/cilium/statedb"
+	"github.com/cilium/statedb/reconciler"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// roundWait is how long a round waits for its slowest endpoint. That one goes on in the background.
+	roundWait    = 100 * time.Millisecond
+	labelTimeout = 20 * time.Second
+	labelsAtOnce = 32
+)
+
+var errUnderWay = errors.New("labelling is under way")
+
+// operations labels a round's endpoints side by side, so that a stuck one
+// delays no other. The reconciler calls it from one goroutine.
+type operations struct {
+	labeller *Labeller
+	slots    *semaphore.Weighted
+	underWay map[uint16]attempt
+}
+
+type attempt struct {
+	allocation string
+	result     chan error
+}
+
+func newOperations(labeller *Labeller) *operations {
+	return &operations{labeller: labeller, slots: semaphore.NewWeighted(labelsAtOnce), underWay: map[uint16]attempt{}}
+}
+
+func (o *operations) start(ctx context.Context, e *Endpoint) {
+	if o.underWay[e.ID].allocation == e.ContainerID {
+		return
+	}
+	result := make(chan error, 1)
+	o.underWay[e.ID] = attempt{allocation: e.ContainerID, result: result}
+	go func() {
+		if err := o.slots.Acquire(ctx, 1); err != nil {
+			result <- err
+			return
+		}
+		defer o.slots.Release(1)
+		labelCtx, cancel := context.WithTimeout(ctx, labelTimeout)
+		defer cancel()
+		err := o.labeller.label(labelCtx, e.Endpoint)
+		if err != nil && ctx.Err() == nil {
+			o.labeller.log.Warn("Cannot label an endpoint yet", "endpoint", e.ID, "allocation", e.ContainerID, "error", err)
+		}
+		result <- err
+	}()
+}
+
+// outcome does not wait past deadline.
+func (o *operations) outcome(id uint16, deadline time.Time) error {
+	result := o.underWay[id].result
+	if len(result) == 0 {
+		select {
+		case err := <-result:
+			result <- err
+		case <-time.After(time.Until(deadline)):
+			return errUnderWay
+		}
+	}
+	delete(o.underWay, id)
+	return <-result
+}
+
+func (o *operations) UpdateBatch(ctx context.Context, _ statedb.ReadTxn, batch []reconciler.BatchEntry[*Endpoint]) {
+	for _, entry := range batch {
+		o.start(ctx, entry.Object)
+	}
+	deadline := time.Now().Add(roundWait)
+	for i := range batch {
+		batch[i].Result = o.outcome(batch[i].Object.ID, deadline)
+	}
+}
+
+// Update is the reconciler's retry. Retries come one after another, so it never waits.
+func (o *operations) Update(ctx context.Context, _ statedb.ReadTxn, _ statedb.Revision, e *Endpoint) error {
+	o.start(ctx, e)
+	err := o.outcome(e.ID, time.Now())
+	if err != nil && !errors.Is(err, errUnderWay) {
+		o.start(ctx, e)
+	}
+	return err
+}
+
+// Delete leaves the agent alone: a row goes because its endpoint has gone.
+func (o *operations) Delete(_ context.Context, _ statedb.ReadTxn, _ statedb.Revision, e *Endpoint) error {
+	delete(o.underWay, e.ID)
+	return nil
+}
+
+func (o *operations) DeleteBatch(ctx context.Context, txn statedb.ReadTxn, batch []reconciler.BatchEntry[*Endpoint]) {
+	for i, entry := range batch {
+		batch[i].Result = o.Delete(ctx, txn, entry.Revision, entry.Object)
+	}
+}
+
+// Prune is turned off: removing endpoints is housekeeping's, behind its guards.
+func (*operations) Prune(context.Context, statedb.ReadTxn, iter.Seq2[*Endpoint, statedb.Revision]) error {
+	return nil
+}

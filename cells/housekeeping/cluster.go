@@ -1,0 +1,69 @@
+package housekeeping
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/cilium/hive/cell"
+
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/leader"
+	"github.com/netreap/netreap/pkg/guard"
+	"github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// cluster is the leader's housekeeping, for one term.
+type cluster struct {
+	term   *leader.Term
+	config Config
+	agent  *agent.Agent
+	nomad  *nomad.Client
+	log    *slog.Logger
+}
+
+func newClusterDuties(config Config, sweeper *Sweeper, a *agent.Agent, client *nomad.Client, log *slog.Logger) leader.Duties {
+	duty := func(kind string, look func(cluster, context.Context) ([]corpse, int, error)) leader.Duty {
+		return leader.Duty{Name: kind, Run: func(ctx context.Context, term *leader.Term, health cell.Health) error {
+			c := cluster{term: term, config: config, agent: a, nomad: client, log: log}
+			return sweeper.run(ctx, collector{
+				kind:          kind,
+				look:          func(ctx context.Context) ([]corpse, int, error) { return look(c, ctx) },
+				confirmations: guard.Confirmations{Store: term, Cluster: term.Cluster},
+				reportHold:    term.ReportHold,
+			}, health)
+		}}
+	}
+	return leader.Duties{List: []leader.Duty{
+		duty("nodes", cluster.goneNodes),
+		duty("ranges", cluster.expiredRanges),
+		duty("identities", cluster.unusedIdentities),
+		duty("locks", cluster.staleLocks),
+		duty("confirmations", cluster.oldConfirmations),
+	}}
+}
+
+// deadKey is a key that goes if it is still unchanged.
+func (c cluster) deadKey(entry store.Entry, evidence string) corpse {
+	return corpse{
+		Item:     guard.Item{Name: entry.Key, Version: entry.Revision},
+		evidence: evidence,
+		remove: func(ctx context.Context) error {
+			return c.term.Commit(ctx, []store.Condition{{Key: entry.Key, Revision: entry.Revision}}, []store.Op{{Key: entry.Key, Delete: true}})
+		},
+	}
+}
+
+// confirmationLife leaves a node that was away time to come back and find it.
+const confirmationLife = 24 * time.Hour
+
+func (c cluster) oldConfirmations(ctx context.Context) (dead []corpse, total int, err error) {
+	entries, _, err := c.term.List(ctx, c.term.Cluster.Confirmations())
+	for _, entry := range entries {
+		if given, err := time.Parse(time.RFC3339, string(entry.Value)); err == nil && time.Since(given) > confirmationLife {
+			dead = append(dead, c.deadKey(entry, "given at "+string(entry.Value)))
+		}
+	}
+	return dead, len(entries), err
+}

@@ -1,0 +1,96 @@
+package housekeeping
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/netreap/netreap/pkg/identities"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+const (
+	lockTimeout = 15 * time.Second
+	// costlyMeta is how many identities a meta key may add before it is reported.
+	costlyMeta = 50
+)
+
+func (c cluster) unusedIdentities(ctx context.Context) (dead []corpse, total int, err error) {
+	run, _, _ := c.agent.Get()
+	config, known, err := c.term.ClusterConfig(ctx, run)
+	if err != nil || !known {
+		return nil, 0, err
+	}
+	snapshot, err := identities.Read(ctx, c.term, c.term.Kind())
+	if err != nil {
+		return nil, 0, err
+	}
+	unused, total, err := snapshot.Unused(ctx, config)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, meta := range snapshot.CostlyMeta() {
+		if meta.Extra >= costlyMeta {
+			c.log.Warn("A meta key makes many identities; leave it out with --labels", "key", meta.Key, "extra_identities", meta.Extra)
+		}
+	}
+	limiter := rate.NewLimiter(rate.Limit(c.config.IdentityGCRate), 1)
+	for _, entry := range unused {
+		body := c.deadKey(entry, "no node uses "+strings.Join(snapshot.Labels(entry), " "))
+		deleteKey := body.remove
+		body.remove = func(ctx context.Context) error {
+			if err := limiter.Wait(ctx); err != nil {
+				return err
+			}
+			return c.whileUnused(ctx, entry, deleteKey)
+		}
+		dead = append(dead, body)
+	}
+	return dead, total, nil
+}
+
+// whileUnused runs remove under the lock that an agent takes to start using the identity.
+func (c cluster) whileUnused(ctx context.Context, identity store.Entry, remove func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	unlock, err := c.term.LockAsAgent(ctx, identities.LockPath(identity))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	used, err := identities.InUse(ctx, c.term, identity)
+	switch {
+	case err != nil:
+		return err
+	case used:
+		return errAlive
+	}
+	return remove(ctx)
+}
+
+// staleLocks finds the agents' locks that are held, by the same holder, for the whole grace period.
+func (c cluster) staleLocks(ctx context.Context) (dead []corpse, total int, err error) {
+	entries, _, err := c.term.List(ctx, identities.Locks)
+	if err != nil {
+		return nil, 0, err
+	}
+	// In etcd a lock is a folder of keys, of which the oldest holds it and the others wait.
+	holders := map[string]store.Entry{}
+	for _, entry := range entries {
+		lock := entry.Key
+		if c.term.Kind() == "etcd" {
+			lock = path.Dir(entry.Key)
+		}
+		if holder, ok := holders[lock]; !ok || entry.Revision < holder.Revision {
+			holders[lock] = entry
+		}
+	}
+	for _, entry := range holders {
+		dead = append(dead, c.deadKey(entry, fmt.Sprintf("unchanged since revision %d, for the whole grace period", entry.Revision)))
+	}
+	return dead, len(holders), nil
+}

@@ -1,0 +1,145 @@
+package housekeeping
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"time"
+
+	"github.com/cilium/hive/cell"
+
+	"github.com/netreap/netreap/pkg/guard"
+	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// confirmInterval is how often a held collector looks for its confirmation.
+const confirmInterval = 2 * time.Second
+
+// errAlive is a removal's last look finding its item alive after all.
+var errAlive = errors.New("it is in use again")
+
+// corpse is something that looks dead.
+type corpse struct {
+	guard.Item
+	evidence string
+	remove   func(context.Context) error
+}
+
+// collector is one kind of removal.
+type collector struct {
+	kind string
+	// look takes a complete and fresh view, or fails. total counts the dead and the living.
+	look          func(context.Context) (dead []corpse, total int, err error)
+	confirmations guard.Confirmations
+	reportHold    func(kind string, hold *report.Hold)
+}
+
+// Sweeper runs collectors behind the guards.
+type Sweeper struct {
+	config  Config
+	log     *slog.Logger
+	removed latest.Value[map[string]uint64]
+}
+
+func newSweeper(config Config, log *slog.Logger) (*Sweeper, error) {
+	return &Sweeper{config: config, log: log}, config.validate()
+}
+
+// Removed counts what was removed since the start, by kind.
+func (s *Sweeper) Removed() map[string]uint64 {
+	removed, _, _ := s.removed.Get()
+	return removed
+}
+
+// run looks again and again. Grace periods start with it, so a new leader trusts nothing that an old one saw.
+func (s *Sweeper) run(ctx context.Context, c collector, health cell.Health) error {
+	g := &guard.Guard{Kind: c.kind, Grace: s.config.GCGrace, Limit: guard.Limit{Count: s.config.GCLimit, Percent: s.config.GCLimitPercent}}
+	defer c.reportHold(c.kind, nil)
+	for {
+		pause := s.config.GCInterval
+		if err := s.round(ctx, c, g); err != nil && ctx.Err() == nil {
+			health.Degraded("Nothing more is removed", err)
+			s.log.Warn("Housekeeping stops short, and removes nothing more this round", "kind", c.kind, "error", err)
+		} else {
+			health.OK("Swept")
+		}
+		c.reportHold(c.kind, g.Hold())
+		if g.Waiting() {
+			pause = min(pause, s.config.GCGrace)
+		}
+		if !s.pause(ctx, c, g, pause) {
+			return nil
+		}
+	}
+}
+
+// pause ends early when a hold is confirmed, and returns false when ctx ends.
+func (s *Sweeper) pause(ctx context.Context, c collector, g *guard.Guard, d time.Duration) bool {
+	over := time.After(d)
+	for {
+		released, err := c.confirmations.Review(ctx, s.log, g)
+		if released {
+			return true
+		}
+		if err != nil && ctx.Err() == nil {
+			s.log.Warn("Cannot look for a confirmation", "error", err)
+		}
+		var review <-chan time.Time
+		if g.Hold() != nil {
+			review = time.After(confirmInterval)
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-over:
+			return true
+		case <-review:
+		}
+	}
+}
+
+func (s *Sweeper) round(ctx context.Context, c collector, g *guard.Guard) error {
+	dead, total, err := c.look(ctx)
+	if err != nil {
+		g.Interrupt()
+		return err
+	}
+	items := make([]guard.Item, len(dead))
+	corpses := make(map[guard.Item]corpse, len(dead))
+	for i, body := range dead {
+		items[i], corpses[body.Item] = body.Item, body
+	}
+	var failed error
+	for _, item := range g.Judge(time.Now(), items, total) {
+		log := s.log.With("kind", c.kind, "name", item.Name, "evidence", corpses[item].evidence)
+		if s.config.GCDryRun {
+			log.Info("Would remove, but for --gc-dry-run")
+			continue
+		}
+		switch err := corpses[item].remove(ctx); {
+		case err == nil:
+			log.Info("Removed")
+			s.count(c.kind)
+		case errors.Is(err, errAlive) || errors.Is(err, store.ErrConflict):
+			log.Debug("Spared at the last look", "reason", err)
+		case errors.Is(err, store.ErrLeaseLost) || ctx.Err() != nil:
+			return err
+		default:
+			failed = fmt.Errorf("removing %s: %w", item.Name, err)
+		}
+	}
+	return failed
+}
+
+func (s *Sweeper) count(kind string) {
+	s.removed.Update(func(removed *map[string]uint64) {
+		next := map[string]uint64{}
+		maps.Copy(next, *removed)
+		next[kind]++
+		*removed = next
+	})
+}

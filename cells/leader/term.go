@@ -1,0 +1,72 @@
+package leader
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"slices"
+
+	"github.com/cilium/hive/cell"
+
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// Term is one spell as leader. Its Writer is a duty's only way to change the
+// kvstore, and commits only while the lease leads.
+type Term struct {
+	store.Reader
+	store.Writer
+	Cluster keys.Cluster
+
+	kv     store.Store
+	lease  store.Lease
+	report latest.Value[report.Leader]
+}
+
+// Kind is the kvstore's kind.
+func (t *Term) Kind() string { return t.kv.Kind() }
+
+// LockAsAgent takes one of the agents' own locks.
+func (t *Term) LockAsAgent(ctx context.Context, path string) (unlock func(), err error) {
+	return t.kv.LockAsAgent(ctx, path)
+}
+
+// Ensure writes value at key, unless it is there.
+func (t *Term) Ensure(ctx context.Context, key string, value []byte) error {
+	if entry, err := t.Get(ctx, key); err == nil && slices.Equal(entry.Value, value) {
+		return nil
+	}
+	return t.Commit(ctx, nil, []store.Op{{Key: key, Value: value}})
+}
+
+// ReportHold publishes the held removals of one kind, or with nil that there are none.
+func (t *Term) ReportHold(kind string, hold *report.Hold) {
+	t.report.Update(func(r *report.Leader) { r.Holds = report.WithHold(r.Holds, kind, hold) })
+}
+
+// ReportFindings publishes what is wrong with the cluster.
+func (t *Term) ReportFindings(findings []string) {
+	t.report.Update(func(r *report.Leader) { r.Findings = findings[:min(len(findings), report.MaxProblems)] })
+}
+
+func publish(ctx context.Context, term *Term, health cell.Health) error {
+	var published report.Leader
+	return term.report.Follow(ctx, func(followCtx context.Context, current report.Leader) error {
+		if !reflect.DeepEqual(current, published) {
+			value, err := json.Marshal(current)
+			if err != nil {
+				return err
+			}
+			if err := term.lease.Put(ctx, term.Cluster.LeaderReport(), value); err != nil {
+				return err
+			}
+			published = current
+			health.OK("Published")
+		}
+		<-followCtx.Done()
+		return nil
+	})
+}

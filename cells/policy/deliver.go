@@ -1,0 +1,159 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/netreap/netreap/pkg/ledger"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policydir"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+// delivery is a state that was handed to the agent, and is yet to be confirmed.
+type delivery struct {
+	sequence uint64
+	// marks are what an agent that reads the directory must show, and revision what one that takes REST has answered.
+	marks    policydir.Marks
+	revision uint64
+	// full says that the set is, or once was, everything in the sources.
+	full     bool
+	sources  map[string]report.Source
+	policies int
+	problems []report.Problem
+}
+
+// openDirectory reads the last good versions, before anything is written.
+func (s *session) openDirectory() error {
+	if s.dir != nil {
+		return nil
+	}
+	dir, err := policydir.Open(s.agent.PolicyDir)
+	if err != nil {
+		return fmt.Errorf("opening the policy directory (see --policy-dir): %w", err)
+	}
+	for _, damage := range dir.Damaged() {
+		s.log.Error("A policy file is damaged, and will be written again once the store has been read", "error", damage)
+	}
+	for _, record := range s.ledger.Records() {
+		dir.Set(record)
+	}
+	for _, record := range dir.Records() {
+		if s.ledger.Adopt(record) && !s.agent.ReadsDirectory {
+			s.rest.Set(record.ID, record.Rules)
+		}
+	}
+	s.dir, s.dirty = dir, true
+	s.complete = s.complete || dir.Complete()
+	return nil
+}
+
+// adopt takes over the rules that an earlier operator sent by REST.
+func (s *session) adopt(ctx context.Context) error {
+	if s.rest == nil || s.adopted {
+		return nil
+	}
+	held, err := s.rest.Read(ctx)
+	if err != nil {
+		return err
+	}
+	for id, rules := range held {
+		source, key := ledger.Origin(id, s.sources)
+		record := policydir.Record{ID: id, Source: source, Key: key, Legacy: true, Rules: rules.JSON()}
+		if s.ledger.Adopt(record) {
+			s.set(record)
+		}
+	}
+	s.adopted, s.dirty = true, true
+	return nil
+}
+
+func (s *session) set(record policydir.Record) {
+	if s.dir != nil {
+		s.dir.Set(record)
+	}
+	if !s.agent.ReadsDirectory {
+		s.rest.Set(record.ID, record.Rules)
+	}
+	s.dirty = true
+}
+
+func (s *session) remove(id string) {
+	s.ledger.Remove(id)
+	if s.dir != nil {
+		s.dir.Delete(id)
+	}
+	if !s.agent.ReadsDirectory {
+		s.rest.Delete(id)
+	}
+	s.dirty = true
+}
+
+func (s *session) recheck(ctx context.Context) {
+	if s.dir != nil {
+		s.dir.Recheck()
+	}
+	if !s.agent.ReadsDirectory {
+		if err := s.rest.Recheck(ctx); err != nil {
+			s.log.Warn("Cannot check the agent's rules", "error", err)
+		}
+	}
+	s.dirty = true
+}
+
+func (s *session) deliver(ctx context.Context) error {
+	if s.agent.ReadsDirectory {
+		if s.dir == nil {
+			return nil
+		}
+		if err := s.writeDirectory(s.agent.Features); err != nil {
+			return err
+		}
+		s.announce(delivery{marks: s.dir.Marks()})
+		s.dirty = false
+		return nil
+	}
+	if !s.adopted {
+		return nil
+	}
+	revision, err := s.rest.Flush(ctx)
+	if err == nil {
+		s.announce(delivery{revision: revision})
+		s.dirty = false
+	}
+	if s.dir == nil {
+		return err
+	}
+	// The files are for the agent that comes after this one.
+	next := s.agent.Features
+	next.Minor = policy.Newest().Minor
+	return errors.Join(err, s.writeDirectory(next))
+}
+
+func (s *session) writeDirectory(reader policy.Agent) error {
+	if s.ledger.Complete() && len(s.dir.Damaged()) > 0 {
+		if err := s.dir.Repair(); err != nil {
+			return fmt.Errorf("repairing the policy directory: %w", err)
+		}
+	}
+	if _, err := s.dir.Flush(reader); err != nil {
+		return fmt.Errorf("writing the policy directory: %w", err)
+	}
+	if s.ledger.Complete() && !s.dir.Complete() {
+		return s.dir.MarkComplete()
+	}
+	return nil
+}
+
+func (s *session) announce(d delivery) {
+	s.complete = s.complete || s.ledger.Complete()
+	d.full, d.policies, d.problems, d.sources = s.complete, s.ledger.Len(), s.ledger.Problems(), s.ledger.Settled()
+	for name, source := range d.sources {
+		source.Store = s.storeOf(name).Kind()
+		d.sources[name] = source
+	}
+	s.sequence++
+	d.sequence = s.sequence
+	s.delivered.Set(d)
+}

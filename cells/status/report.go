@@ -1,0 +1,125 @@
+package status
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cilium/hive/cell"
+	"github.com/cilium/hive/job"
+
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/internal/loop"
+	"github.com/netreap/netreap/cells/kvstore"
+	"github.com/netreap/netreap/cells/nomad"
+	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/version"
+)
+
+const (
+	// shortestGap bounds what a burst of policy changes costs the kvstore, a node.
+	shortestGap = 500 * time.Millisecond
+	// recheckInterval bounds how long the leader takes a node for dead after its keys were wiped.
+	recheckInterval = time.Minute
+)
+
+// Report is this node's report. Its key is leased, so it is also the node's sign of life.
+type Report struct {
+	latest.Value[report.Node]
+
+	agent *agent.Agent
+	node  *nomad.Node
+}
+
+func newReport(role role.Role, a *agent.Agent, node *nomad.Node, stores *kvstore.Stores, log *slog.Logger, jobs job.Group) *Report {
+	r := &Report{agent: a, node: node}
+	r.Set(report.Node{Version: version.String()})
+	if role.Node {
+		jobs.Add(loop.Job("publish", log, func(ctx context.Context, health cell.Health) error {
+			return stores.Follow(ctx, func(ctx context.Context, stores kvstore.Connection) error {
+				return r.publish(ctx, stores, health)
+			})
+		}))
+	}
+	return r
+}
+
+// Hold publishes the held removals of one kind, or with nil that there are none.
+func (r *Report) Hold(kind string, hold *report.Hold) {
+	r.Update(func(n *report.Node) { n.Holds = report.WithHold(n.Holds, kind, hold) })
+}
+
+// Current is the report as it would be published now.
+func (r *Report) Current() report.Node {
+	current, _, _ := r.Get()
+	run, _, _ := r.agent.Get()
+	current.Name, current.Agent = run.NodeName, run.Version
+	current.NomadID, _, _ = r.node.ID.Get()
+	return current
+}
+
+func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health cell.Health) error {
+	lease, err := stores.NewLease(ctx)
+	if err != nil {
+		return fmt.Errorf("starting the node's lease: %w", err)
+	}
+	defer lease.Close()
+
+	key := stores.Cluster.Reports() + stores.NodeName
+	recheck := time.NewTicker(recheckInterval)
+	defer recheck.Stop()
+	var published, registered []byte
+	for {
+		_, _, changed := r.Get()
+		_, _, identified := r.node.ID.Get()
+		value, err := json.Marshal(r.Current())
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(value, published) {
+			if err := lease.Put(ctx, key, value); err != nil {
+				return fmt.Errorf("publishing the node's report: %w", err)
+			}
+			published = value
+		}
+		if registered, err = r.register(ctx, stores, registered); err != nil {
+			return fmt.Errorf("registering the node: %w", err)
+		}
+		health.OK("Published")
+
+		loop.Sleep(ctx, shortestGap)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-lease.Done():
+			return errors.New("the node's lease has ended")
+		case <-changed:
+		case <-identified:
+		case <-recheck.C:
+			if _, err := stores.KV.Get(ctx, key); errors.Is(err, store.ErrNotFound) {
+				published, registered = nil, nil
+			}
+		}
+	}
+}
+
+// register marks the node as Nomad's, unless the last value written says so already.
+func (r *Report) register(ctx context.Context, stores kvstore.Connection, last []byte) ([]byte, error) {
+	id, known, _ := r.node.ID.Get()
+	if !known {
+		return nil, nil
+	}
+	run, _, _ := r.agent.Get()
+	value, err := json.Marshal(report.Registration{NomadID: id, ClusterID: run.ClusterID, MaxClusters: run.MaxClusters})
+	if err != nil || bytes.Equal(value, last) {
+		return last, err
+	}
+	return value, stores.KV.Commit(ctx, nil, []store.Op{{Key: stores.Cluster.Nodes() + stores.NodeName, Value: value}})
+}

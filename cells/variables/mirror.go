@@ -1,0 +1,158 @@
+package variables
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/cilium/hive/cell"
+
+	"github.com/netreap/netreap/cells/internal/loop"
+	"github.com/netreap/netreap/cells/leader"
+	"github.com/netreap/netreap/pkg/history"
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+const (
+	// listWait bounds how long a change of ACLs, or a wiped mirror, goes unnoticed.
+	listWait = 15 * time.Second
+	// shortestGap is between lists, since any variable's change wakes the watch.
+	shortestGap = 100 * time.Millisecond
+)
+
+type mirror struct {
+	nomad          *nomad.Client
+	adminNamespace string
+	log            *slog.Logger
+}
+
+func (m mirror) run(ctx context.Context, term *leader.Term, health cell.Health) error {
+	for after := uint64(0); loop.Sleep(ctx, shortestGap); {
+		listed, index, err := m.nomad.Variables(ctx, keys.Folder(keys.Policies), after, listWait)
+		if err != nil {
+			return err
+		}
+		if err := m.sync(ctx, term, listed, index); err != nil {
+			return err
+		}
+		health.OK(fmt.Sprintf("%d variables", len(listed)))
+		after = index
+	}
+	return nil
+}
+
+func (m mirror) sync(ctx context.Context, term *leader.Term, listed []nomad.Variable, index uint64) error {
+	entries, _, err := term.List(ctx, term.Cluster.Mirror())
+	if err != nil {
+		return fmt.Errorf("listing the mirror: %w", err)
+	}
+	unlisted := make(map[string]store.Entry, len(entries))
+	for _, entry := range entries {
+		unlisted[entry.Key] = entry
+	}
+	_, sealed := unlisted[term.Cluster.MirrorComplete()]
+	delete(unlisted, term.Cluster.MirrorComplete())
+
+	var failed error
+	for _, variable := range listed {
+		key := term.Cluster.Mirror() + variable.Namespace + "/" + strings.TrimPrefix(variable.Path, keys.Folder(keys.Policies))
+		entry := unlisted[key]
+		entry.Key = key
+		delete(unlisted, key)
+		if old := decode(entry); old.ModifyIndex == variable.ModifyIndex && old.ModifyTime == variable.ModifyTime {
+			continue
+		}
+		switch err := m.copy(ctx, term, entry, variable); {
+		case nomad.IsDenied(err):
+			m.log.Error("The token may list a variable but not read it", "namespace", variable.Namespace, "path", variable.Path)
+		case !errors.Is(err, nomad.ErrNotFound):
+			failed = errors.Join(failed, err)
+		}
+	}
+	if failed != nil {
+		// No removals: one of these may be a renamed policy's new name.
+		return failed
+	}
+	for _, entry := range unlisted {
+		failed = errors.Join(failed, m.removeIfGone(ctx, term, entry, index))
+	}
+	if failed != nil || sealed {
+		return failed
+	}
+	if len(listed) == 0 {
+		// A token with no rights lists nothing, and the nodes would take that for a full set.
+		if _, err := m.nomad.Variable(ctx, m.adminNamespace, keys.Folder(keys.Policies)+"-"); err != nil && !errors.Is(err, nomad.ErrNotFound) {
+			return fmt.Errorf("the token needs list and read on the variables %s/*: %w", keys.Policies, err)
+		}
+	}
+	return term.Commit(ctx, nil, []store.Op{{Key: term.Cluster.MirrorComplete(), Value: []byte("true")}})
+}
+
+// decode reads a damaged entry as a variable that was never mirrored.
+func decode(entry store.Entry) (variable report.Variable) {
+	_ = json.Unmarshal(entry.Value, &variable)
+	return variable
+}
+
+func (m mirror) copy(ctx context.Context, term *leader.Term, entry store.Entry, listed nomad.Variable) error {
+	variable, err := m.nomad.Variable(ctx, listed.Namespace, listed.Path)
+	if err != nil {
+		return err
+	}
+	// A variable that lacks the item is mirrored as empty, for the nodes to
+	// refuse, unless `netreap policy` took the item away.
+	text, ok := variable.Items[keys.VariableItem]
+	if !ok && m.sanctioned(ctx, listed.Namespace, listed.Path, entry) {
+		if entry.Revision == 0 {
+			return nil
+		}
+		return m.remove(ctx, term, entry, true)
+	}
+	value, err := json.Marshal(report.Variable{ModifyIndex: variable.ModifyIndex, ModifyTime: variable.ModifyTime, Policy: text})
+	if err != nil {
+		return err
+	}
+	return term.Commit(ctx, nil, []store.Op{{Key: entry.Key, Value: value}})
+}
+
+// removeIfGone leaves the limit on removals to the nodes, which apply it to every source alike.
+func (m mirror) removeIfGone(ctx context.Context, term *leader.Term, entry store.Entry, index uint64) error {
+	namespace, name, _ := strings.Cut(strings.TrimPrefix(entry.Key, term.Cluster.Mirror()), "/")
+	path, mirrored := keys.Folder(keys.Policies)+name, decode(entry)
+	log := m.log.With("namespace", namespace, "path", path)
+	if index <= mirrored.ModifyIndex {
+		// A delete would have moved the index past the variable's.
+		log.Error("A variable is hidden from the token, or Nomad has lost its state; its policy stays in force")
+		return nil
+	}
+	switch _, err := m.nomad.Variable(ctx, namespace, path); {
+	case nomad.IsDenied(err):
+		log.Error("A variable is hidden from the token; its policy stays in force")
+		return nil
+	case !errors.Is(err, nomad.ErrNotFound):
+		return err
+	}
+	return m.remove(ctx, term, entry, m.sanctioned(ctx, namespace, path, entry))
+}
+
+// sanctioned says whether `netreap policy` deleted it. If that cannot be told, the nodes' limit applies.
+func (m mirror) sanctioned(ctx context.Context, namespace, path string, entry store.Entry) bool {
+	sanctioned, _ := history.Sanctioned(ctx, m.nomad.VariableItems(namespace), path, decode(entry).ModifyIndex)
+	return sanctioned
+}
+
+func (m mirror) remove(ctx context.Context, term *leader.Term, entry store.Entry, sanctioned bool) error {
+	ops := []store.Op{{Key: entry.Key, Delete: true}}
+	if sanctioned {
+		ops = append(ops, history.Tombstone(entry.Key, entry.Revision))
+	}
+	m.log.Info("Removing a variable from the mirror", "key", entry.Key, "evidence", "Nomad's leader says that its policy does not exist")
+	return term.Commit(ctx, []store.Condition{{Key: entry.Key, Revision: entry.Revision}}, ops)
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"log/slog"
+
+	"github.com/cilium/hive"
+	"github.com/cilium/hive/cell"
+	"github.com/cilium/hive/job"
+	"github.com/cilium/statedb"
+
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/endpoints"
+	"github.com/netreap/netreap/cells/health"
+	"github.com/netreap/netreap/cells/housekeeping"
+	"github.com/netreap/netreap/cells/kvstore"
+	"github.com/netreap/netreap/cells/leader"
+	"github.com/netreap/netreap/cells/nomad"
+	"github.com/netreap/netreap/cells/policy"
+	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/cells/status"
+	"github.com/netreap/netreap/cells/variables"
+)
+
+// cells is the operator.
+func cells() []cell.Cell {
+	return []cell.Cell{
+		// Hive's jobs, tables and health, and --role.
+		job.Cell,
+		statedb.Cell,
+		health.Cell,
+		role.Cell,
+
+		// The local cilium-agent, whose settings the rest inherit.
+		agent.Cell,
+		// etcd or Consul.
+		kvstore.Cell,
+		// This node and its allocations.
+		nomad.Cell,
+
+		// Policies, from the stores to the agent.
+		policy.Cell,
+		// Labels, from Nomad to the agent.
+		endpoints.Cell,
+		// What this node enforces, published for `netreap policy status`.
+		status.Cell,
+
+		// The election, the heartbeat and the cluster config.
+		leader.Cell,
+		// The leader's mirror of Nomad Variables.
+		variables.Cell,
+		// Removal of dead nodes, ranges, identities, locks and endpoints.
+		housekeeping.Cell,
+	}
+}
+
+// newHive does not use Cilium's own constructor, which would read CILIUM_*
+// variables, the agent's, as this program's settings.
+func newHive() *hive.Hive {
+	options := hive.DefaultOptions()
+	options.EnvPrefix = envPrefix
+	options.LogThreshold = slowHook
+	options.ModuleDecorators = cell.ModuleDecorators{health.ForModule}
+	options.ModulePrivateProviders = cell.ModulePrivateProviders{
+		func(registry job.Registry, health cell.Health, log *slog.Logger) job.Group {
+			return registry.NewGroup(health, job.WithLogger(log))
+		},
+	}
+	return hive.NewWithOptions(options, cells()...)
+}

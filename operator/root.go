@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cilium/cilium/pkg/logging"
+	"github.com/cilium/hive"
+	"github.com/spf13/cobra"
+	"go.uber.org/dig"
+
+	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/operator/manage"
+	"github.com/netreap/netreap/operator/offline"
+	"github.com/netreap/netreap/operator/settings"
+	"github.com/netreap/netreap/pkg/logs"
+	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/version"
+)
+
+const (
+	envPrefix = settings.EnvPrefix
+	slowHook  = time.Second
+)
+
+func newRoot() *cobra.Command {
+	h := newHive()
+	root := &cobra.Command{
+		Use:   "netreap",
+		Short: "The Cilium operator for Nomad",
+		Long: `With no command, netreap runs the operator: it gives each allocation on this node
+its identity, hands the local cilium-agent its policies, and keeps the cluster clean.
+
+Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
+		Example: `  # Beside an agent, with its kvstore and cluster name:
+  netreap
+
+  # Only the leader's work, with no agent:
+  netreap --role cluster --kvstore etcd --kvstore-opts etcd.config=/etc/cilium/etcd.yaml`,
+		Version:       version.String(),
+		Args:          cobra.NoArgs,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	h.RegisterFlags(root.Flags())
+	debug := root.Flags().Bool("debug", false, "log in detail")
+	format := root.Flags().String("log-format", "text", "text or json")
+	addRetiredFlags(root.Flags())
+	root.PersistentFlags().String(settings.FileFlag, "", "a YAML or JSON file of settings, by flag name")
+
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		return settings.Fill(cmd.Flags(), root.Flags())
+	}
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		log, err := logs.New(cmd.ErrOrStderr(), *format, *debug)
+		if err != nil {
+			return cli.Usagef("--log-format: %w", err)
+		}
+		slog.SetDefault(log)
+		logging.DefaultSlogLogger = log
+		warnRetired(log, root.Flags())
+		return operate(cmd.Context(), h, log)
+	}
+
+	policy := &cobra.Command{Use: "policy", Short: "Check, apply and inspect policies"}
+	policy.AddCommand(offline.PolicyCommands()...)
+	policy.AddCommand(manage.PolicyCommands()...)
+	root.AddCommand(policy, manage.IPAMCommand(), manage.ConfirmCommand(), versionCommand(), h.Command())
+	return root
+}
+
+func operate(ctx context.Context, h *hive.Hive, log *slog.Logger) error {
+	log.Info("Starting netreap", "version", version.String())
+	// A signal may come before Hive listens for one.
+	defer context.AfterFunc(ctx, func() { h.Shutdown() })()
+	err := h.Populate(log)
+	if err == nil {
+		err = h.Run(log)
+	}
+	if errors.Is(err, store.ErrSettings) {
+		return cli.Usagef("%w", dig.RootCause(err))
+	}
+	return err
+}
+
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
+	output := cli.OutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if output.JSON() {
+			return cli.PrintJSON(cmd.OutOrStdout(), map[string]string{"version": version.String()})
+		}
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), "netreap", version.String())
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,148 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Endpoint is one of the agent's endpoints.
+type Endpoint struct {
+	ID uint16
+	// ContainerID is the CNI container ID: under Nomad, the allocation's ID.
+	ContainerID string
+	State       string
+	Identity    uint32
+	Addresses   []string
+	// Labels make up its identity, less those added by hand.
+	Labels []string
+	// Ignored were given to it, but the agent's filter keeps them out of the identity.
+	Ignored []string
+	// PolicyRevision is the newest revision that its datapath enforces.
+	PolicyRevision uint64
+
+	attachment string
+}
+
+type endpointAnswer struct {
+	ID     uint16 `json:"id"`
+	Status struct {
+		State       string `json:"state"`
+		Identifiers struct {
+			Attachment string `json:"cni-attachment-id"`
+		} `json:"external-identifiers"`
+		Identity struct {
+			ID uint32 `json:"id"`
+		} `json:"identity"`
+		Labels struct {
+			Identity []string `json:"security-relevant"`
+			Derived  []string `json:"derived"`
+			Realized struct {
+				User []string `json:"user"`
+			} `json:"realized"`
+		} `json:"labels"`
+		Networking struct {
+			Addressing []struct {
+				IPv4 string `json:"ipv4"`
+				IPv6 string `json:"ipv6"`
+			} `json:"addressing"`
+		} `json:"networking"`
+		Policy struct {
+			Realized struct {
+				Revision uint64 `json:"policy-revision"`
+			} `json:"realized"`
+		} `json:"policy"`
+	} `json:"status"`
+}
+
+func (a endpointAnswer) endpoint() Endpoint {
+	status := a.Status
+	e := Endpoint{
+		ID:             a.ID,
+		State:          status.State,
+		Identity:       status.Identity.ID,
+		Ignored:        status.Labels.Derived,
+		PolicyRevision: status.Policy.Realized.Revision,
+		attachment:     status.Identifiers.Attachment,
+	}
+	e.ContainerID, _, _ = strings.Cut(status.Identifiers.Attachment, ":")
+	for _, label := range status.Labels.Identity {
+		if !slices.Contains(status.Labels.Realized.User, label) {
+			e.Labels = append(e.Labels, label)
+		}
+	}
+	for _, pair := range status.Networking.Addressing {
+		for _, address := range []string{pair.IPv4, pair.IPv6} {
+			if address != "" {
+				e.Addresses = append(e.Addresses, address)
+			}
+		}
+	}
+	return e
+}
+
+// Leaving says whether the endpoint is being deleted.
+func (e Endpoint) Leaving() bool { return e.State == "disconnecting" || e.State == "disconnected" }
+
+// Endpoints lists every endpoint.
+func (c *Client) Endpoints(ctx context.Context) ([]Endpoint, error) {
+	var endpoints []Endpoint
+	// One at a time: the whole answer is far larger than what is kept of it.
+	err := c.do(ctx, http.MethodGet, "/endpoint", nil, func(r io.Reader) error {
+		decoder := json.NewDecoder(r)
+		if _, err := decoder.Token(); err != nil {
+			return err
+		}
+		for decoder.More() {
+			var answer endpointAnswer
+			if err := decoder.Decode(&answer); err != nil {
+				return err
+			}
+			endpoints = append(endpoints, answer.endpoint())
+		}
+		return nil
+	})
+	if err != nil && !IsNotFound(err) {
+		return nil, err
+	}
+	return endpoints, nil
+}
+
+func endpointPath(id uint16) string { return "/endpoint/cilium-local:" + strconv.Itoa(int(id)) }
+
+// attachmentPath names an endpoint by its container, since the agent reuses numbers.
+func attachmentPath(e Endpoint) string {
+	return "/endpoint/cni-attachment-id:" + url.PathEscape(e.attachment)
+}
+
+// Endpoint reads one endpoint. See IsNotFound.
+func (c *Client) Endpoint(ctx context.Context, id uint16) (Endpoint, error) {
+	answer, err := get[endpointAnswer](ctx, c, endpointPath(id))
+	return answer.endpoint(), err
+}
+
+// SetLabels replaces an endpoint's labels, reserved:init included, in one
+// step. The agent sometimes reports a failure although it worked.
+func (c *Client) SetLabels(ctx context.Context, e Endpoint, labels []string) error {
+	body, err := json.Marshal(struct {
+		Labels []string `json:"labels"`
+		State  string   `json:"state"`
+	}{labels, "waiting-for-identity"})
+	if err != nil {
+		return err
+	}
+	return c.do(ctx, http.MethodPatch, attachmentPath(e), body, nil)
+}
+
+// DeleteEndpoint removes an endpoint and frees its addresses. An absent one is no error.
+func (c *Client) DeleteEndpoint(ctx context.Context, e Endpoint) error {
+	if err := c.do(ctx, http.MethodDelete, attachmentPath(e), nil, nil); !IsNotFound(err) {
+		return err
+	}
+	return nil
+}

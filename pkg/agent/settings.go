@@ -1,0 +1,160 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// The minor versions of Cilium 1 at which something changes.
+const (
+	OldestMinor    = 15
+	NewestMinor    = 20
+	firstDirectory = 16
+	lastREST       = 18
+)
+
+// Settings is what an agent says of itself.
+type Settings struct {
+	Version     string
+	NodeName    string
+	ClusterName string
+	ClusterID   uint32
+	MaxClusters uint32
+	KVStore     store.Settings
+	// IdentityMode is its --identity-allocation-mode.
+	IdentityMode    string
+	Labels          []string
+	LabelPrefixFile string
+	// PolicyDir is its --static-cnp-path, in its own mount namespace.
+	PolicyDir string
+	Features  policy.Agent
+}
+
+// TakesREST says whether the agent has PUT /policy.
+func (s Settings) TakesREST() bool { return s.Features.Minor <= lastREST }
+
+type configAnswer struct {
+	Status struct {
+		KVStore struct {
+			Type    string            `json:"type"`
+			Options map[string]string `json:"options"`
+		} `json:"kvstoreConfiguration"`
+		Daemon struct {
+			ClusterName                  string
+			ClusterID                    uint32
+			MaxConnectedClusters         uint32
+			IdentityAllocationMode       string
+			Labels                       []string
+			LabelPrefixFile              string
+			EnableL7Proxy                bool
+			EnableICMPRules              bool
+			EnableNodeSelectorLabels     bool
+			EnableExtendedIPProtocols    bool
+			EnableNonDefaultDenyPolicies *bool
+		} `json:"daemonConfigurationMap"`
+	} `json:"status"`
+}
+
+type healthAnswer struct {
+	Cilium struct {
+		Msg string `json:"msg"`
+	} `json:"cilium"`
+	Cluster clusterAnswer `json:"cluster"`
+}
+
+type clusterAnswer struct {
+	Self string `json:"self"`
+}
+
+// Settings asks the agent.
+func (c *Client) Settings(ctx context.Context) (Settings, error) {
+	config, err := get[configAnswer](ctx, c, "/config")
+	if err != nil {
+		return Settings{}, err
+	}
+	health, err := get[healthAnswer](ctx, c, "/healthz")
+	if err != nil {
+		return Settings{}, err
+	}
+	if health.Cluster.Self == "" {
+		// The agent's first status probes have not run yet.
+		if health.Cluster, err = get[clusterAnswer](ctx, c, "/cluster/nodes"); err != nil {
+			return Settings{}, err
+		}
+	}
+	daemon := config.Status.Daemon
+	s := Settings{
+		NodeName:        strings.TrimPrefix(health.Cluster.Self, daemon.ClusterName+"/"),
+		ClusterName:     daemon.ClusterName,
+		ClusterID:       daemon.ClusterID,
+		MaxClusters:     daemon.MaxConnectedClusters,
+		KVStore:         store.Settings{Kind: config.Status.KVStore.Type, Options: config.Status.KVStore.Options},
+		IdentityMode:    daemon.IdentityAllocationMode,
+		Labels:          daemon.Labels,
+		LabelPrefixFile: daemon.LabelPrefixFile,
+		Features: policy.Agent{
+			L7Proxy:             daemon.EnableL7Proxy,
+			ICMPRules:           daemon.EnableICMPRules,
+			NodeSelectorLabels:  daemon.EnableNodeSelectorLabels,
+			ExtendedIPProtocols: daemon.EnableExtendedIPProtocols,
+		},
+	}
+	s.Version, _, _ = strings.Cut(health.Cilium.Msg, " ")
+	if _, err := fmt.Sscanf(s.Version, "1.%d", &s.Features.Minor); err != nil {
+		return Settings{}, fmt.Errorf("the agent's status %q names no Cilium 1 version", health.Cilium.Msg)
+	}
+	if s.NodeName == "" {
+		return Settings{}, fmt.Errorf("agent %s does not know its node's name yet", s.Version)
+	}
+	if s.Features.Minor >= firstDirectory {
+		// An agent from before the switch always honours enableDefaultDeny.
+		s.Features.NonDefaultDeny = daemon.EnableNonDefaultDenyPolicies == nil || *daemon.EnableNonDefaultDenyPolicies
+		s.PolicyDir, err = c.policyDir(ctx)
+	}
+	return s, err
+}
+
+// policyDir finds --static-cnp-path, which GET /config leaves out.
+func (c *Client) policyDir(ctx context.Context) (string, error) {
+	if dir, ok := c.savedPolicyDir(); ok {
+		return dir, nil
+	}
+	info, err := get[struct {
+		Settings []string `json:"environment-variables"`
+	}](ctx, c, "/debuginfo")
+	for _, setting := range info.Settings {
+		if dir, ok := strings.CutPrefix(setting, "static-cnp-path:"); ok {
+			return dir, nil
+		}
+	}
+	return "", err
+}
+
+// savedPolicyDir spares the heavy GET /debuginfo, if this run of the agent has saved its flags.
+func (c *Client) savedPolicyDir() (string, bool) {
+	path := filepath.Join(c.StateDir(), "viper-agent-config.yaml")
+	saved, err := os.Stat(path)
+	if err != nil {
+		return "", false
+	}
+	started, err := os.Stat(filepath.Join(filepath.Dir(c.socket), "cilium.pid"))
+	if err != nil || saved.ModTime().Before(started.ModTime()) {
+		return "", false
+	}
+	var flags struct {
+		Dir *string `yaml:"static-cnp-path"`
+	}
+	data, err := os.ReadFile(path)
+	if err != nil || yaml.Unmarshal(data, &flags) != nil || flags.Dir == nil {
+		return "", false
+	}
+	return *flags.Dir, true
+}

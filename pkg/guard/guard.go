@@ -1,0 +1,150 @@
+// Package guard stands between finding something dead and removing it.
+package guard
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/netreap/netreap/pkg/report"
+)
+
+// Limit trips when more than Count things, and more than Percent of all, would go.
+type Limit struct {
+	Count   int
+	Percent int
+}
+
+// Item is something that looks dead. At another Version it is another item.
+type Item struct {
+	Name    string
+	Version uint64
+}
+
+// Guard decides, look after look, which items may be removed.
+type Guard struct {
+	// Kind names the items, in the plural.
+	Kind  string
+	Limit Limit
+	// Grace is how long an item must have looked dead.
+	Grace time.Duration
+	// Quiet makes a verdict wait until no item was added for this long, so that
+	// things that go one by one are counted together. It waits at most maxQuiets times that.
+	Quiet time.Duration
+
+	items map[Item]*state
+	hold  *report.Hold
+}
+
+const (
+	maxQuiets  = 10
+	sampleSize = 5
+)
+
+type state struct {
+	since          time.Time
+	held, released bool
+}
+
+// Judge takes a complete, fresh look: the items that look dead, of total. It
+// returns those that may go now, which never includes one seen for the first time.
+//
+// An item stays held until it is released or lives again, so that putting back
+// half of what was lost does not let the other half go.
+func (g *Guard) Judge(now time.Time, dead []Item, total int) []Item {
+	items := make(map[Item]*state, len(dead))
+	var due, ripe, counted []Item
+	var oldest, newest time.Time
+	held := 0
+	for _, item := range dead {
+		s, known := g.items[item]
+		if !known {
+			s = &state{since: now}
+		}
+		items[item] = s
+		if s.released {
+			due = append(due, item)
+			continue
+		}
+		counted = append(counted, item)
+		if s.held {
+			held++
+			continue
+		}
+		if oldest.IsZero() || s.since.Before(oldest) {
+			oldest = s.since
+		}
+		if s.since.After(newest) {
+			newest = s.since
+		}
+		if known && now.Sub(s.since) >= g.Grace {
+			ripe = append(ripe, item)
+		}
+	}
+	g.items = items
+
+	switch settled := now.Sub(newest) >= g.Quiet || now.Sub(oldest) >= maxQuiets*g.Quiet; {
+	case len(ripe) == 0 || !settled:
+	case len(counted) > g.Limit.Count && len(counted)*100 > total*g.Limit.Percent:
+		for _, item := range ripe {
+			items[item].held = true
+		}
+		g.hold = g.describe(total)
+		return due
+	default:
+		due = append(due, ripe...)
+	}
+	if held == 0 {
+		g.hold = nil
+	} else if held != g.hold.Count {
+		smaller := g.describe(total)
+		smaller.ID = g.hold.ID
+		g.hold = smaller
+	}
+	return due
+}
+
+// describe names the held items. Nodes that hold the same items agree on the
+// ID, and a confirmation cannot release any other set.
+func (g *Guard) describe(total int) *report.Hold {
+	var held []Item
+	for item, s := range g.items {
+		if s.held {
+			held = append(held, item)
+		}
+	}
+	slices.SortFunc(held, func(a, b Item) int { return strings.Compare(a.Name, b.Name) })
+	hold := &report.Hold{Kind: g.Kind, Count: len(held), Of: total}
+	hash := sha256.New()
+	for _, item := range held {
+		_, _ = fmt.Fprintf(hash, "%s %q %d\n", g.Kind, item.Name, item.Version)
+		if len(hold.Sample) < sampleSize {
+			hold.Sample = append(hold.Sample, item.Name)
+		}
+	}
+	hold.ID = hex.EncodeToString(hash.Sum(nil)[:6])
+	return hold
+}
+
+// Hold is what the limit has stopped, or nil.
+func (g *Guard) Hold() *report.Hold { return g.hold }
+
+// Waiting says whether a later look could let something go.
+func (g *Guard) Waiting() bool { return len(g.items) > 0 }
+
+// Release lets the held items go at the next look, if they still look dead.
+func (g *Guard) Release() {
+	for _, s := range g.items {
+		s.released, s.held = s.released || s.held, false
+	}
+	g.hold = nil
+}
+
+// Interrupt starts every grace period again, after a look that failed.
+func (g *Guard) Interrupt() {
+	maps.DeleteFunc(g.items, func(_ Item, s *state) bool { return !s.held && !s.released })
+}

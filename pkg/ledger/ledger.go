@@ -1,0 +1,283 @@
+// Package ledger decides which version of each policy a node enforces. It
+// does no I/O, and never drops a policy by itself: it lists what is missing,
+// and the caller removes it once that is certain.
+package ledger
+
+import (
+	"bytes"
+	"cmp"
+	"hash/maphash"
+	"maps"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policydir"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// Ledger is not safe for concurrent use.
+type Ledger struct {
+	agent   policy.Agent
+	seed    maphash.Seed
+	sources map[string]*sourceState
+	// The maps are by policy ID.
+	inForce  map[string]policydir.Record
+	problems map[string]report.Problem
+	missing  map[string]struct{}
+}
+
+type sourceState struct {
+	Source
+	listed, sealed bool
+	revision       uint64
+	digest         report.Digest
+	// stored is by key.
+	stored map[string]stored
+}
+
+type stored struct {
+	id       string
+	revision uint64
+	// sum tells values apart after a restored store has reused a revision.
+	sum uint64
+}
+
+// Change is what became of one stored value.
+type Change struct {
+	Key string
+	// Record is the version to enforce from now on, or nil if that is unchanged.
+	Record   *policydir.Record
+	Problem  *report.Problem
+	Warnings []string
+}
+
+// New starts from the last good versions. Each is missing until its source shows it.
+func New(agent policy.Agent, sources []Source, lastGood []policydir.Record) *Ledger {
+	l := &Ledger{
+		agent:    agent,
+		seed:     maphash.MakeSeed(),
+		sources:  map[string]*sourceState{},
+		inForce:  make(map[string]policydir.Record, len(lastGood)),
+		problems: map[string]report.Problem{},
+		missing:  map[string]struct{}{},
+	}
+	for _, source := range sources {
+		l.sources[source.Name] = &sourceState{Source: source, sealed: source.Seal == "", stored: map[string]stored{}}
+	}
+	for _, record := range lastGood {
+		l.Adopt(record)
+	}
+	return l
+}
+
+// Adopt takes over rules that are already in force, unless the policy is known.
+func (l *Ledger) Adopt(record policydir.Record) bool {
+	if _, known := l.inForce[record.ID]; known {
+		return false
+	}
+	l.inForce[record.ID] = record
+	l.missing[record.ID] = struct{}{}
+	return true
+}
+
+// Apply takes one step of a source's watch.
+func (l *Ledger) Apply(sourceName string, update store.Update) []Change {
+	source := l.sources[sourceName]
+	if update.Full {
+		source.listed = true
+		present := make(map[string]bool, len(update.Entries))
+		for _, entry := range update.Entries {
+			present[entry.Key] = true
+		}
+		for key := range source.stored {
+			if !present[key] {
+				l.forget(source, key)
+			}
+		}
+	}
+	for _, key := range update.Deleted {
+		l.forget(source, key)
+	}
+	source.revision = update.Revision
+
+	var fresh []store.Entry
+	for _, entry := range update.Entries {
+		source.sealed = source.sealed || entry.Key == source.Seal
+		id, ok := source.Identify(entry)
+		if !ok {
+			l.forget(source, entry.Key)
+			continue
+		}
+		now := stored{id: id, revision: entry.Revision, sum: maphash.Bytes(l.seed, entry.Value)}
+		if source.stored[entry.Key] == now {
+			continue
+		}
+		l.forget(source, entry.Key)
+		source.stored[entry.Key] = now
+		source.digest.Toggle(entry.Key, entry.Revision)
+		fresh = append(fresh, entry)
+	}
+
+	verdicts := make([]verdict, len(fresh))
+	var parsers errgroup.Group
+	workers := min(runtime.GOMAXPROCS(0), len(fresh))
+	for worker := range workers {
+		parsers.Go(func() error {
+			for i := worker; i < len(fresh); i += workers {
+				verdicts[i] = judge(source.Source, fresh[i], l.agent)
+			}
+			return nil
+		})
+	}
+	_ = parsers.Wait()
+
+	changes := make([]Change, len(fresh))
+	for i, entry := range fresh {
+		changes[i] = l.settle(source, entry, verdicts[i])
+	}
+	return changes
+}
+
+func (l *Ledger) forget(source *sourceState, key string) {
+	old, ok := source.stored[key]
+	if !ok {
+		return
+	}
+	delete(source.stored, key)
+	source.digest.Toggle(key, old.revision)
+	delete(l.problems, old.id)
+	if _, ok := l.inForce[old.id]; ok {
+		l.missing[old.id] = struct{}{}
+	}
+}
+
+func (l *Ledger) settle(source *sourceState, entry store.Entry, v verdict) Change {
+	id := source.stored[entry.Key].id
+	delete(l.missing, id)
+	old, held := l.inForce[id]
+	change := Change{Key: entry.Key}
+
+	// The older Netreap's reading never replaces a good version, but it follows
+	// the edits of a policy that never had one.
+	accepted := v.rules != nil && (v.fault == "" || !held || old.Legacy)
+	if accepted {
+		record := policydir.Record{ID: id, Source: source.Name, Key: entry.Key, Revision: entry.Revision, Legacy: v.fault != "", Rules: v.rules}
+		change.Warnings = v.warnings
+		if !held || !sameRecord(old, record) {
+			l.inForce[id] = record
+			change.Record = &record
+		}
+	}
+	if v.fault == "" {
+		return change
+	}
+	problem := report.Problem{Source: source.Name, Key: entry.Key, Revision: entry.Revision, Reason: v.fault}
+	switch {
+	case accepted:
+		problem.Enforcing = report.EnforcingLegacy
+	case !held:
+		problem.Enforcing = report.EnforcingNothing
+	case enforceable(old.Rules, l.agent):
+		problem.Enforcing = report.EnforcingLastGood
+	default:
+		problem.Enforcing = report.EnforcingNarrowed
+	}
+	l.problems[id] = problem
+	change.Problem = &problem
+	return change
+}
+
+func sameRecord(a, b policydir.Record) bool {
+	return a.Key == b.Key && a.Revision == b.Revision && a.Legacy == b.Legacy && bytes.Equal(a.Rules, b.Rules)
+}
+
+// Excuse goes on without a source that the credentials may not read, and says
+// whether it did. It will only if the node has no policy from that source and
+// another source has some: the credentials were then made for that other one.
+func (l *Ledger) Excuse(sourceName string) bool {
+	source := l.sources[sourceName]
+	others := false
+	for _, other := range l.sources {
+		others = others || (other != source && len(other.stored) > 0)
+	}
+	for _, record := range l.inForce {
+		if record.Source == sourceName {
+			return false
+		}
+	}
+	source.listed = source.listed || others
+	return source.listed
+}
+
+// Complete says whether every source has been read in full.
+func (l *Ledger) Complete() bool {
+	for _, source := range l.sources {
+		if !source.listed || !source.sealed {
+			return false
+		}
+	}
+	return true
+}
+
+// Missing lists the policies in force that their sources no longer show. It
+// is empty until the ledger is Complete.
+func (l *Ledger) Missing() []policydir.Record {
+	if !l.Complete() {
+		return nil
+	}
+	records := make([]policydir.Record, 0, len(l.missing))
+	for id := range l.missing {
+		records = append(records, l.inForce[id])
+	}
+	return records
+}
+
+// Remove ends a missing policy.
+func (l *Ledger) Remove(id string) {
+	delete(l.missing, id)
+	delete(l.inForce, id)
+	delete(l.problems, id)
+}
+
+// Keep reports a missing policy that stays in force, and why. It says whether that is news.
+func (l *Ledger) Keep(record policydir.Record, reason string) bool {
+	_, known := l.problems[record.ID]
+	l.problems[record.ID] = report.Problem{
+		Source: record.Source, Key: record.Key, Revision: record.Revision, Reason: reason, Enforcing: report.EnforcingLastGood,
+	}
+	return !known
+}
+
+// Len counts the policies in force.
+func (l *Ledger) Len() int { return len(l.inForce) }
+
+// Records lists the policies in force, in no order.
+func (l *Ledger) Records() []policydir.Record { return slices.Collect(maps.Values(l.inForce)) }
+
+// Problems lists what is not enforced as written, the newest first.
+func (l *Ledger) Problems() []report.Problem {
+	return slices.SortedFunc(maps.Values(l.problems), func(a, b report.Problem) int {
+		return cmp.Or(cmp.Compare(b.Revision, a.Revision), cmp.Compare(a.Key, b.Key))
+	})
+}
+
+// Settled gives the state of each source that the policies in force agree
+// with, but for Problems. A source with a removal outstanding is not among them.
+func (l *Ledger) Settled() map[string]report.Source {
+	settled := map[string]report.Source{}
+	for name, source := range l.sources {
+		if source.listed && source.sealed {
+			settled[name] = report.Source{Prefix: source.Prefix, Revision: source.revision, Digest: source.digest.String()}
+		}
+	}
+	for id := range l.missing {
+		if _, reported := l.problems[id]; !reported {
+			delete(settled, l.inForce[id].Source)
+		}
+	}
+	return settled
+}

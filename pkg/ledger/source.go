@@ -1,0 +1,113 @@
+package ledger
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// Source is a place in a store that holds policies.
+type Source struct {
+	// Name is one of report's source names.
+	Name string
+	// Prefix is the folder or key to watch.
+	Prefix string
+	// Identify gives the ID of the policy at a key, or false if the key holds none.
+	Identify func(store.Entry) (string, bool)
+	// Read parses an entry strictly.
+	Read func(store.Entry) (policy.Parsed, error)
+	// Legacy says that the older Netreap read this source too.
+	Legacy bool
+	// Seal, if set, is a key without which the source is not yet complete.
+	Seal string
+}
+
+// A policy's ID picks its file and labels its rules, so its form is a stored
+// format. Under the prefix it is the bare name, as the older Netreap had it.
+const (
+	idKey      = "key:"
+	idVariable = "nomad:"
+	idEscaped  = "store:"
+)
+
+func readValue(entry store.Entry) (policy.Parsed, error) { return policy.Parse(entry.Value) }
+
+// PrefixSource holds a policy at each key under prefix.
+func PrefixSource(prefix string) Source {
+	return Source{
+		Name: report.SourcePrefix, Prefix: keys.Folder(prefix), Read: readValue, Legacy: true,
+		Identify: func(entry store.Entry) (string, bool) {
+			name, ok := keys.PolicyName(prefix, entry.Key, entry.Value)
+			for _, taken := range []string{idKey, idVariable, idEscaped} {
+				if strings.HasPrefix(name, taken) {
+					return idEscaped + name, ok
+				}
+			}
+			if !utf8.ValidString(name) {
+				// JSON would turn every such byte into the same character.
+				return fmt.Sprintf("%s%+q", idEscaped, name), ok
+			}
+			return name, ok
+		},
+	}
+}
+
+// KeySource holds one policy, at key.
+func KeySource(key string) Source {
+	return Source{
+		Name: report.SourceKey, Prefix: key, Read: readValue, Legacy: true,
+		Identify: func(entry store.Entry) (string, bool) { return idKey + key, entry.Key == key },
+	}
+}
+
+// VariablesSource is the leader's mirror of Nomad Variables. Outside
+// adminNamespace, a variable governs only its own namespace.
+func VariablesSource(cluster keys.Cluster, adminNamespace string) Source {
+	return Source{
+		Name: report.SourceVariables, Prefix: cluster.Mirror(), Seal: cluster.MirrorComplete(),
+		Identify: func(entry store.Entry) (string, bool) {
+			name := strings.TrimPrefix(entry.Key, cluster.Mirror())
+			return idVariable + name, strings.Contains(name, "/")
+		},
+		Read: func(entry store.Entry) (policy.Parsed, error) {
+			var variable report.Variable
+			if err := json.Unmarshal(entry.Value, &variable); err != nil {
+				return policy.Parsed{}, fmt.Errorf("not the mirror of a variable: %w", err)
+			}
+			parsed, err := policy.Parse([]byte(variable.Policy))
+			if err != nil {
+				return parsed, fmt.Errorf("item %q: %w", keys.VariableItem, err)
+			}
+			if namespace, _, _ := strings.Cut(strings.TrimPrefix(entry.Key, cluster.Mirror()), "/"); namespace != adminNamespace {
+				parsed.Rules, err = parsed.Rules.Scope(namespace)
+			}
+			return parsed, err
+		},
+	}
+}
+
+// Origin says which source and key a policy with this ID comes from, given the sources in use.
+func Origin(id string, sources []Source) (source, key string) {
+	source, name := report.SourcePrefix, strings.TrimPrefix(id, idEscaped)
+	if key, ok := strings.CutPrefix(id, idKey); ok {
+		return report.SourceKey, key
+	}
+	if variable, ok := strings.CutPrefix(id, idVariable); ok {
+		source, name = report.SourceVariables, variable
+	}
+	for _, s := range sources {
+		if s.Name == source {
+			return source, s.Prefix + name
+		}
+	}
+	return source, name
+}
+
+// IsSingleKey says whether the policy with this ID comes from a KeySource.
+func IsSingleKey(id string) bool { return strings.HasPrefix(id, idKey) }

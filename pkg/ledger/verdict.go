@@ -1,0 +1,40 @@
+package ledger
+
+import (
+	"strings"
+
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// verdict is what one stored value is worth on one agent.
+type verdict struct {
+	// rules is nil when the value cannot be enforced at all.
+	rules []byte
+	// fault is why the value is not good. With rules, they are the older Netreap's reading.
+	fault    string
+	warnings []string
+}
+
+func judge(source Source, entry store.Entry, agent policy.Agent) verdict {
+	parsed, err := source.Read(entry)
+	if err == nil {
+		if err := parsed.Rules.Check(agent); err != nil {
+			return verdict{fault: err.Error()}
+		}
+		return verdict{rules: parsed.Rules.JSON(), warnings: parsed.Warnings}
+	}
+	v := verdict{fault: strings.ReplaceAll(err.Error(), "\n", "; ")}
+	if source.Legacy {
+		if lenient, err := policy.ParseLegacy(entry.Value); err == nil && lenient.Rules.Check(agent) == nil {
+			v.rules, v.warnings = lenient.Rules.JSON(), lenient.Warnings
+		}
+	}
+	return v
+}
+
+// enforceable says whether the agent takes rules that were good once.
+func enforceable(rules []byte, agent policy.Agent) bool {
+	decoded, err := policy.Decode(rules)
+	return err == nil && decoded.Check(agent) == nil
+}

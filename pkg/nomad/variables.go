@@ -1,0 +1,53 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// Variable is a Nomad Variable. A list leaves Items out.
+type Variable struct {
+	Namespace   string
+	Path        string
+	ModifyIndex uint64
+	ModifyTime  int64
+	Items       map[string]string
+}
+
+// Variables lists the variables under prefix that the token can see, in all
+// namespaces, once the index of all variables is past after, or wait is over.
+func (c *Client) Variables(ctx context.Context, prefix string, after uint64, wait time.Duration) ([]Variable, uint64, error) {
+	return read[[]Variable](ctx, c, "/v1/vars", "",
+		api.QueryOptions{Namespace: api.AllNamespacesNamespace, Prefix: prefix, WaitIndex: after, WaitTime: wait})
+}
+
+// Variable reads one variable.
+func (c *Client) Variable(ctx context.Context, namespace, path string) (Variable, error) {
+	variable, _, err := read[Variable](ctx, c, "/v1/var/"+path, "variable not found", api.QueryOptions{Namespace: namespace})
+	return variable, err
+}
+
+// Items reads the policy items of one namespace's variables, by path.
+type Items struct {
+	client    *Client
+	namespace string
+}
+
+// VariableItems sends no request.
+func (c *Client) VariableItems(namespace string) Items { return Items{c, namespace} }
+
+// Get implements store.Getter.
+func (i Items) Get(ctx context.Context, path string) (store.Entry, error) {
+	variable, err := i.client.Variable(ctx, i.namespace, path)
+	value, ok := variable.Items[keys.VariableItem]
+	if errors.Is(err, ErrNotFound) || (err == nil && !ok) {
+		return store.Entry{}, store.ErrNotFound
+	}
+	return store.Entry{Key: path, Value: []byte(value), Revision: variable.ModifyIndex}, err
+}

@@ -1,0 +1,68 @@
+package rest
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/netreap/netreap/pkg/ledger"
+	"github.com/netreap/netreap/pkg/policy"
+)
+
+const anchorKey = "netreap:policy-anchor"
+
+// anchor is a rule that selects nothing. The agent's replace-by-label cannot
+// take every label, but sent with exactly the labels of the rules to replace,
+// an anchor does the same.
+func anchor() policy.Rule {
+	return policy.Rule{
+		EndpointSelector: &policy.Selector{MatchLabels: map[string]string{anchorKey: "nothing"}},
+		Ingress:          []policy.Entry{{}},
+	}
+}
+
+func isAnchor(rule policy.Rule) bool {
+	return rule.EndpointSelector != nil && rule.EndpointSelector.MatchLabels[anchorKey] != ""
+}
+
+// adoptUnlabelled takes over the rules of the single key, which the first
+// Netreap sent with no label: left there, they would outlive every edit. They
+// are told from others' rules by being equal to the key's, and can only go by
+// replacing everything, in one step. It returns the additions that remain.
+func (s *Sink) adoptUnlabelled(ctx context.Context, additions []write) ([]write, error) {
+	at := slices.IndexFunc(additions, func(w write) bool { return ledger.IsSingleKey(w.id) })
+	if at < 0 || len(s.others) == 0 {
+		return additions, nil
+	}
+	single := additions[at]
+	ours := map[string]bool{}
+	for _, rule := range single.rules {
+		ours[string(policy.Rules{rule}.JSON())] = true
+	}
+	// The agent's rules are read afresh, since all of them are about to be sent back.
+	data, _, err := s.client.Rules(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var all []json.RawMessage
+	if err := json.Unmarshal(data, &all); err != nil {
+		return nil, err
+	}
+	kept := slices.DeleteFunc(slices.Clone(all), func(raw json.RawMessage) bool {
+		var rule policy.Rule
+		return !strings.Contains(string(raw), `"cilium.policy.name"`) && json.Unmarshal(raw, &rule) == nil &&
+			ours[string(policy.Rules{rule}.ForREST(single.id).JSON())]
+	})
+	if len(kept) == len(all) {
+		return additions, nil
+	}
+	parts := []write{single, {json: policy.Rules{anchor()}.JSON()}}
+	for _, raw := range kept {
+		parts = append(parts, write{json: []byte("[" + string(raw) + "]")})
+	}
+	if err := s.settle(single)(s.client.ReplaceAlike(ctx, join(parts))); err != nil {
+		return nil, err
+	}
+	return slices.Delete(additions, at, at+1), nil
+}

@@ -1,0 +1,23 @@
+package workload
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// LabelInit marks an endpoint that has no identity yet. Its traffic is dropped.
+const LabelInit = "reserved:init"
+
+var allocationID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// IsAllocationID says whether a CNI container ID has the form that Nomad passes.
+func IsAllocationID(containerID string) bool { return allocationID.MatchString(containerID) }
+
+// Foreign says whether someone other than netreap has labelled an endpoint.
+func Foreign(labels []string) bool {
+	return slices.ContainsFunc(labels, func(label string) bool {
+		source, _, _ := strings.Cut(label, ":")
+		return label != LabelInit && source != SourceNetreap && source != SourceMeta
+	})
+}

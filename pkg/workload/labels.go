@@ -1,0 +1,155 @@
+// Package workload decides which labels a Nomad allocation gets.
+package workload
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cilium/cilium/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Sources of the labels that netreap gives.
+const (
+	SourceNetreap = "netreap"
+	SourceMeta    = "nomad"
+)
+
+// Keys of the labels with SourceNetreap.
+const (
+	KeyJob       = "nomad.job_id"
+	KeyParentJob = "nomad.parent_job_id"
+	KeyNamespace = "nomad.namespace"
+	KeyGroup     = "nomad.task_group_id"
+)
+
+// Job is the part of a Nomad job that labels come from, under Nomad's JSON names.
+type Job struct {
+	ID               string
+	ParentID         string
+	Namespace        string
+	Meta             map[string]string
+	TaskGroups       []Group
+	ParameterizedJob *Parameters
+}
+
+// Group is a task group.
+type Group struct {
+	Name string
+	Meta map[string]string
+}
+
+// Parameters name the meta that each dispatch of a job may set.
+type Parameters struct {
+	MetaRequired []string
+	MetaOptional []string
+}
+
+// Options shape the labels.
+type Options struct {
+	// Filter leaves meta out. Nil keeps all.
+	Filter *Filter
+	// ShareRuns gives all runs of a periodic or parameterized job one identity.
+	ShareRuns bool
+}
+
+// Result holds an allocation's labels, sorted, as "source:key=value".
+type Result struct {
+	Labels []string
+	// LeftOut says why each meta entry that may not be a label is none.
+	LeftOut []string
+	// Filtered are the meta keys that Options left out.
+	Filtered []string
+}
+
+// Labels derives the labels of a group's allocations.
+func Labels(job Job, group string, options Options) (Result, error) {
+	index := slices.IndexFunc(job.TaskGroups, func(g Group) bool { return g.Name == group })
+	if index < 0 {
+		return Result{}, fmt.Errorf("job %q has no group %q", job.ID, group)
+	}
+	own := map[string]string{KeyJob: job.ID, KeyNamespace: job.Namespace, KeyGroup: group}
+	var perRun []string
+	if job.ParentID != "" {
+		own[KeyParentJob] = job.ParentID
+		if options.ShareRuns {
+			own[KeyJob] = job.ParentID
+			if p := job.ParameterizedJob; p != nil {
+				perRun = slices.Concat(p.MetaRequired, p.MetaOptional)
+			}
+		}
+	}
+	var result Result
+	for key, value := range own {
+		// An identity's key is its labels joined with ";", which a job's ID may hold.
+		result.Labels = append(result.Labels, format(SourceNetreap, key, strings.ReplaceAll(value, ";", "%3B")))
+	}
+
+	meta := map[string]string{}
+	maps.Copy(meta, job.Meta)
+	maps.Copy(meta, job.TaskGroups[index].Meta)
+	for _, key := range slices.Sorted(maps.Keys(meta)) {
+		switch reason := forbidden(key, meta[key]); {
+		case reason != "":
+			result.LeftOut = append(result.LeftOut, fmt.Sprintf("meta %q is left out: %s", key, reason))
+		case slices.Contains(perRun, key) || !options.Filter.keeps(key):
+			result.Filtered = append(result.Filtered, key)
+		default:
+			result.Labels = append(result.Labels, format(SourceMeta, key, meta[key]))
+		}
+	}
+	slices.Sort(result.Labels)
+	return result, nil
+}
+
+func format(source, key, value string) string {
+	return (&labels.Label{Source: source, Key: key, Value: value}).String()
+}
+
+// forbidden says how a meta entry could replace, hide or imitate another label.
+// Cilium keys a label set without the sources, and a selector with no source matches any.
+func forbidden(key, value string) string {
+	switch {
+	case key == "":
+		return "its key is empty"
+	case slices.Contains([]string{KeyJob, KeyParentJob, KeyNamespace, KeyGroup}, key):
+		return "it would take the place of the label " + SourceNetreap + ":" + key
+	case strings.ContainsAny(key, ";=:") || strings.HasPrefix(key, "$"):
+		return `a key with ";", "=", ":" or a leading "$" could read as another label`
+	case strings.Contains(value, ";"):
+		return `a value with ";" could read as two labels`
+	case strings.HasPrefix(key, "io.cilium.") || strings.HasPrefix(key, "io.kubernetes."):
+		return "Cilium gives that key a meaning of its own"
+	case slices.Contains(nodeAndWorldKeys(), key):
+		return "Cilium would take the workload for reserved:" + key
+	}
+	return ""
+}
+
+// nodeAndWorldKeys are the reserved keys that Cilium tests without their source,
+// to match CIDR rules and to choose an identity's scope.
+func nodeAndWorldKeys() []string {
+	return []string{labels.IDNameWorld, labels.IDNameWorldIPv4, labels.IDNameWorldIPv6, labels.IDNameRemoteNode}
+}
+
+// Unselectable says why no selector can name a label, or nothing if one can.
+func Unselectable(label string) string {
+	parsed := labels.ParseLabel(label)
+	switch {
+	case len(validation.IsQualifiedName(parsed.Key)) > 0:
+		return `a selector's key is up to 63 letters, digits, "-", "_" or ".", after an optional DNS name and "/"`
+	case len(validation.IsValidLabelValue(parsed.Value)) > 0:
+		return `a selector's value is up to 63 letters, digits, "-", "_" or ".", and begins and ends with a letter or digit`
+	}
+	return ""
+}
+
+// Matches says whether an endpoint needs no new labels: its identity has only
+// wanted labels, and the agent has chosen to ignore the others.
+func Matches(want, identity, ignored []string) bool {
+	unwanted := func(label string) bool { return !slices.Contains(want, label) }
+	missing := func(label string) bool { return !slices.Contains(identity, label) && !slices.Contains(ignored, label) }
+	return !slices.ContainsFunc(identity, unwanted) && !slices.ContainsFunc(want, missing)
+}
