@@ -24,7 +24,12 @@ import (
 
 // Policies is the node's policy pipeline.
 type Policies struct {
-	params
+	Config Config
+	Agent  *agent.Agent
+	Client *agentapi.Client
+	Stores *kvstore.Stores
+	Report *status.Report
+	Log    *slog.Logger
 
 	// ready is the run of the agent that has confirmed a full set.
 	ready latest.Value[agentapi.Run]
@@ -51,7 +56,7 @@ type params struct {
 
 func newPolicies(in params) (*Policies, error) {
 	p := &Policies{
-		params:  in,
+		Config: in.Config, Agent: in.Agent, Client: in.Client, Stores: in.Stores, Report: in.Report, Log: in.Log,
 		inForce: make(chan chan []policydir.Record),
 		guard:   guard.Guard{Kind: "policies", Limit: guard.Limit{Count: 10, Percent: 50}, Grace: time.Second, Quiet: time.Second},
 	}
