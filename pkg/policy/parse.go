@@ -143,6 +143,7 @@ type object struct {
 type metadata struct {
 	Namespace         string     `json:"namespace"`
 	Name              *yaml.Node `json:"name"`
+	Description       *yaml.Node `json:"description"`
 	GenerateName      *yaml.Node `json:"generateName"`
 	Labels            *yaml.Node `json:"labels"`
 	Annotations       *yaml.Node `json:"annotations"`

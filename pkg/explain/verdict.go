@@ -1,0 +1,160 @@
+package explain
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/cilium/pkg/policy/types"
+	"github.com/cilium/cilium/pkg/u8proto"
+)
+
+// Verdict is what happens to a connection as it leaves its source and as it enters its destination.
+type Verdict struct {
+	Egress  Decision `json:"egress"`
+	Ingress Decision `json:"ingress"`
+}
+
+// Allowed says whether the connection passes both ends.
+func (v Verdict) Allowed() bool { return v.Egress.Allowed && v.Ingress.Allowed }
+
+// Decision is one end's part of a Verdict.
+type Decision struct {
+	Allowed bool `json:"allowed"`
+	// By lists the entries that decided. With none, it is the default: denied
+	// where some rule selects this end in this direction, and else allowed.
+	By []Origin `json:"by,omitempty"`
+}
+
+// Default says whether no entry matched.
+func (d Decision) Default() bool { return len(d.By) == 0 }
+
+// PortRange is a run of ports of one protocol. All of them are 1 to 65535.
+type PortRange struct {
+	Protocol string `json:"protocol"` // TCP, UDP or SCTP
+	First    uint16 `json:"first"`
+	Last     uint16 `json:"last"`
+}
+
+func (r PortRange) String() string {
+	if r.First == r.Last {
+		return fmt.Sprintf("%d/%s", r.First, strings.ToLower(r.Protocol))
+	}
+	return fmt.Sprintf("%d-%d/%s", r.First, r.Last, strings.ToLower(r.Protocol))
+}
+
+func protocols() []u8proto.U8proto { return []u8proto.U8proto{u8proto.TCP, u8proto.UDP, u8proto.SCTP} }
+
+// end is one member's policy map, asked about the other member.
+type end struct {
+	*member
+	key types.Key
+}
+
+func (e *Engine) ends(from, to Peer) (egress, ingress end, err error) {
+	source, err := e.member(from)
+	if err != nil {
+		return end{}, end{}, fmt.Errorf("the source: %w", err)
+	}
+	destination, err := e.member(to)
+	if err != nil {
+		return end{}, end{}, fmt.Errorf("the destination: %w", err)
+	}
+	return end{source, types.EgressKey().WithIdentity(destination.identity.ID)},
+		end{destination, types.IngressKey().WithIdentity(source.identity.ID)},
+		errors.Join(e.resolve(source, destination), e.resolve(destination, source))
+}
+
+func (n end) allows(protocol u8proto.U8proto, port uint16) bool {
+	if !n.governed {
+		return true
+	}
+	entry, _, _ := n.policy.Lookup(n.key.WithPortProto(protocol, port))
+	return !entry.IsDeny()
+}
+
+// Explain decides a connection to a port. The protocol is TCP, UDP or SCTP, in either case.
+func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (Verdict, error) {
+	proto, err := u8proto.ParseProtocol(protocol)
+	if err != nil || !slices.Contains(protocols(), proto) {
+		return Verdict{}, fmt.Errorf("protocol %q is not supported: use tcp, udp or sctp", protocol)
+	}
+	if port == 0 {
+		return Verdict{}, errors.New("port 0 is not allowed: use 1 to 65535")
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	egress, ingress, err := e.ends(from, to)
+	if err != nil {
+		return Verdict{}, err
+	}
+	return Verdict{e.decide(egress, proto, port), e.decide(ingress, proto, port)}, nil
+}
+
+func (e *Engine) decide(n end, protocol u8proto.U8proto, port uint16) Decision {
+	if !n.governed {
+		return Decision{Allowed: true}
+	}
+	entry, meta, _ := n.policy.Lookup(n.key.WithPortProto(protocol, port))
+	var indexes []int
+	for _, tags := range meta.LabelArray() {
+		if i, err := strconv.Atoi(tags.Get("any:" + originLabel)); err == nil {
+			indexes = append(indexes, i)
+		}
+	}
+	slices.Sort(indexes)
+	decision := Decision{Allowed: !entry.IsDeny()}
+	for _, i := range slices.Compact(indexes) {
+		// The engine also names the allows that a deny overrode.
+		if strings.HasSuffix(e.origins[i].Section, "Deny") == entry.IsDeny() {
+			decision.By = append(decision.By, e.origins[i])
+		}
+	}
+	return decision
+}
+
+// Access lists the ports on which from may reach to, in order, TCP first.
+func (e *Engine) Access(from, to Peer) ([]PortRange, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	egress, ingress, err := e.ends(from, to)
+	if err != nil {
+		return nil, err
+	}
+	var open []PortRange
+	var starts []uint16
+	for _, protocol := range protocols() {
+		// A verdict can change only where some key's ports start or end.
+		starts = ingress.edges(egress.edges(append(starts[:0], 1), protocol), protocol)
+		slices.Sort(starts)
+		starts = slices.Compact(starts)
+		joined := false
+		for _, first := range starts {
+			allowed := ingress.allows(protocol, first) && egress.allows(protocol, first)
+			if allowed && !joined {
+				open = append(open, PortRange{protocol.String(), first, math.MaxUint16})
+			} else if !allowed && joined {
+				open[len(open)-1].Last = first - 1
+			}
+			joined = allowed
+		}
+	}
+	return open, nil
+}
+
+func (n end) edges(starts []uint16, protocol u8proto.U8proto) []uint16 {
+	for _, group := range []types.Key{n.key, n.key.WithIdentity(0)} {
+		for _, key := range n.keys[group] {
+			if key.Nexthdr != protocol {
+				continue
+			}
+			if starts = append(starts, max(1, key.DestPort)); key.EndPort() < math.MaxUint16 {
+				starts = append(starts, key.EndPort()+1)
+			}
+		}
+	}
+	return starts
+}
