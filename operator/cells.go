@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/statedb"
 
 	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/cni"
 	"github.com/netreap/netreap/cells/endpoints"
 	"github.com/netreap/netreap/cells/health"
 	"github.com/netreap/netreap/cells/housekeeping"
@@ -41,6 +42,8 @@ func cells() []cell.Cell {
 		policy.Cell,
 		// Labels, from Nomad to the agent.
 		endpoints.Cell,
+		// The same labels, for netreap-cni to give an endpoint at its birth.
+		cni.Cell,
 		// What this node enforces, published for `netreap policy status`.
 		status.Cell,
 

@@ -1,0 +1,46 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PREFIX ?= /usr/local
+CNI_DIR ?= /opt/cni/bin
+LDFLAGS := -s -w -X github.com/netreap/netreap/pkg/version.version=$(VERSION)
+TAGS := e2e,faults,bench
+export CGO_ENABLED := 0
+
+.PHONY: build install dist demo test lint e2e faults bench lab-up lab-down
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o bin/netreap ./operator
+	go build -ldflags '$(LDFLAGS)' -o bin/netreap-cni ./operator/cni
+
+install: build
+	install -d $(DESTDIR)$(PREFIX)/bin $(DESTDIR)$(CNI_DIR)
+	install bin/netreap $(DESTDIR)$(PREFIX)/bin/
+	install bin/netreap-cni $(DESTDIR)$(CNI_DIR)/
+
+dist:
+	go run ./tools/dist -version $(VERSION) -out dist
+
+demo:
+	go run ./test/demo
+
+test:
+	go test ./...
+
+lint:
+	go vet -tags $(TAGS) ./...
+	"$$(go run ./test/tools/which golangci-lint)" run
+
+# These need root. RUN picks tests, as go test -run does.
+e2e:
+	go test -tags e2e -count=1 -v -timeout 90m -run '$(RUN)' ./test/e2e
+
+faults:
+	go test -tags faults -count=1 -v -timeout 180m -run '$(RUN)' ./test/faults
+
+bench:
+	go test -tags bench -count=1 -v -timeout 90m -run '$(RUN)' ./test/bench
+
+lab-up:
+	go run ./test/lab/cmd up
+
+lab-down:
+	go run ./test/lab/cmd down

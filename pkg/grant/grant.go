@@ -1,0 +1,21 @@
+// Package grant is the protocol between netreap-cni and the operator: HTTP on
+// a Unix socket that only root may use. It imports nothing, to keep the plugin small.
+package grant
+
+// DefaultSocket is where the operator listens.
+const DefaultSocket = "/var/run/netreap/cni.sock"
+
+// Path and an allocation's ID are the URL path of its Grant. The operator
+// answers once it can give one, or 503 with the reason as text after at most
+// the duration in the query parameter Wait.
+const (
+	Path = "/v1/grants/"
+	Wait = "wait"
+)
+
+// Grant is what an allocation's endpoint is born with.
+type Grant struct {
+	Labels    []string `json:"labels"`
+	Name      string   `json:"name"`
+	Namespace string   `json:"namespace"`
+}
