@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -50,6 +52,17 @@ func TestAStoppedServerIsNamedAndEndsWatchesAndLeases(t *testing.T) {
 		server := servers.StartConsul(t, servers.Options{})
 		check(t, server.Settings, server.Stop)
 	})
+}
+
+func TestAProxysNotFoundIsNotAnEmptyConsul(t *testing.T) {
+	proxy := httptest.NewServer(http.NotFoundHandler())
+	defer proxy.Close()
+	s := servers.Open(t, store.Settings{Kind: "consul", Options: map[string]string{"consul.address": proxy.URL}})
+	_, _, err := s.List(t.Context(), "p/")
+	require.Error(t, err)
+	_, err = s.Get(t.Context(), "p/a")
+	require.Error(t, err)
+	require.NotErrorIs(t, err, store.ErrNotFound)
 }
 
 func TestTLS(t *testing.T) {

@@ -148,6 +148,10 @@ func (c *consul) listAfter(ctx context.Context, prefix string, index uint64) ([]
 	ctx, cancel := c.bounded(ctx, blockingTimeout)
 	defer cancel()
 	pairs, meta, err := c.client.KV().List(prefix, query(ctx, index))
+	if err == nil && meta.LastIndex == 0 {
+		// An empty prefix answers 404, and so may a proxy or a wrong path.
+		err = errors.New("the answer has no index, so it is not Consul's")
+	}
 	if err != nil {
 		return nil, 0, c.explain(fmt.Sprintf("listing %q", prefix), err)
 	}
@@ -159,7 +163,7 @@ func (c *consul) listAfter(ctx context.Context, prefix string, index uint64) ([]
 		entries[i] = entryOf(pair)
 	}
 	slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Key, b.Key) })
-	return entries, max(meta.LastIndex, 1), nil
+	return entries, meta.LastIndex, nil
 }
 
 // mayRead reads the prefix as a key, which answers 403 where a list answers as if it were empty.

@@ -56,8 +56,8 @@ func (*etcd) Kind() string { return Kind }
 func (*etcd) Limits() store.Limits { return store.Limits{Ops: 128, Bytes: 1536<<10 - 8<<10} }
 
 func (e *etcd) Close() {
-	e.locks.close()
 	e.stop()
+	e.locks.close()
 }
 
 // client is made on demand, because making one logs in.

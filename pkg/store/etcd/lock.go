@@ -2,11 +2,14 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 
 	"github.com/cilium/cilium/pkg/kvstore"
+
+	"github.com/netreap/netreap/pkg/store"
 )
 
 // agentLocks takes locks through Cilium's own client, so that they are the agent's by construction.
@@ -52,6 +55,10 @@ func (a *agentLocks) close() {
 
 func (e *etcd) LockAsAgent(ctx context.Context, path string) (func(), error) {
 	action := fmt.Sprintf("locking %q", path)
+	// Cilium's client waits for an absent server, and does not say why.
+	if _, err := e.Get(ctx, path); err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
 	backend, err := e.locks.open(e.life)
 	if err != nil {
 		return nil, e.explain(action, err)

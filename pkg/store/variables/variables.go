@@ -77,7 +77,11 @@ func (s *Store) read(ctx context.Context, key string) (*api.Variable, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	variable, _, err := s.client.Variables().Peek(key, s.query(ctx))
+	variable, meta, err := s.client.Variables().Peek(key, s.query(ctx))
+	if err == nil && variable == nil && meta.LastIndex == 0 {
+		// An absent variable answers 404, and so may a proxy or a wrong path.
+		err = errors.New("the answer has no index, so it is not Nomad's")
+	}
 	if variable == nil {
 		variable = &api.Variable{Namespace: s.namespace, Path: key}
 	}
