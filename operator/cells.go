@@ -9,15 +9,18 @@ import (
 	"github.com/cilium/statedb"
 
 	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/api"
 	"github.com/netreap/netreap/cells/cni"
 	"github.com/netreap/netreap/cells/endpoints"
 	"github.com/netreap/netreap/cells/health"
 	"github.com/netreap/netreap/cells/housekeeping"
 	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/cells/leader"
+	"github.com/netreap/netreap/cells/metrics"
 	"github.com/netreap/netreap/cells/nomad"
 	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/cells/self"
 	"github.com/netreap/netreap/cells/status"
 	"github.com/netreap/netreap/cells/variables"
 )
@@ -53,6 +56,13 @@ func cells() []cell.Cell {
 		variables.Cell,
 		// Removal of dead nodes, ranges, identities, locks and endpoints.
 		housekeeping.Cell,
+
+		// The operator's own state, for the two servers.
+		self.Cell,
+		// /healthz, /readyz and /metrics.
+		metrics.Cell,
+		// The page and the status API.
+		api.Cell,
 	}
 }
 

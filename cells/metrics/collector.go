@@ -1,0 +1,105 @@
+package metrics
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cilium/hive/cell"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/netreap/netreap/cells/housekeeping"
+	"github.com/netreap/netreap/cells/self"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+type sources struct {
+	cell.In
+
+	Self    *self.Self
+	Sweeper *housekeeping.Sweeper
+}
+
+// collector reads the operator's own memory at each scrape. Every label's
+// values come from the program, never from a job or a policy.
+type collector struct{ sources }
+
+// Describe leaves the collector unchecked, since its series come and go with the leadership.
+func (*collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	s, m := c.Self.Status(), emitter(out)
+	m.gauge("build_info", "Always 1.", 1, "version", s.Report.Version, "agent_version", s.Report.Agent, "cluster_name", s.Cluster)
+	m.gauge("ready", "Whether /readyz succeeds.", number(s.Awaited == ""))
+	m.gauge("leader", "Whether this operator leads the cluster.", number(s.Leading != nil), "cluster_name", s.Cluster)
+	for _, part := range s.Health {
+		m.gauge("component_up", "Whether a part of the operator works.", number(part.OK), "component", part.Name)
+		m.counter("errors_total", "Failures of a part of the operator.", float64(part.Failures), "component", part.Name)
+	}
+
+	m.gauge("policies", "Policies that the agent has confirmed.", float64(s.Report.Policies))
+	m.gauge("policies_refused", "Stored policies that are not enforced as written.", float64(s.Report.ProblemCount))
+	for name, source := range s.Report.Sources {
+		m.gauge("policy_revision", "The store's revision when the policies that are enforced were read.", float64(source.Revision), "source", name)
+	}
+
+	var unlabelled, lag float64
+	for _, e := range s.Endpoints {
+		if !e.WaitingSince.IsZero() {
+			unlabelled, lag = unlabelled+1, max(lag, time.Since(e.WaitingSince).Seconds())
+		}
+	}
+	m.gauge("endpoints", "Endpoints of Nomad allocations on this node.", float64(len(s.Endpoints)))
+	m.gauge("endpoints_unlabelled", "Endpoints that are not known to have their allocation's labels.", unlabelled)
+	m.gauge("label_lag_seconds", "How long the oldest of those has waited.", lag)
+
+	holds := s.Report.Holds
+	if s.Leading != nil {
+		holds = slices.Concat(holds, s.Leading.Holds)
+	}
+	removed := c.Sweeper.Removed()
+	for kind := range strings.FieldsSeq("confirmations endpoints identities locks nodes ranges") {
+		m.counter("removals_total", "What housekeeping has removed.", float64(removed[kind]), "kind", kind)
+		m.held(holds, kind)
+	}
+	m.held(holds, "policies")
+}
+
+type emitter chan<- prometheus.Metric
+
+func (m emitter) held(holds []report.Hold, kind string) {
+	count := 0
+	if i := slices.IndexFunc(holds, func(h report.Hold) bool { return h.Kind == kind }); i >= 0 {
+		count = holds[i].Count
+	}
+	m.gauge("removals_held", "Removals that wait for `netreap confirm`.", float64(count), "kind", kind)
+}
+
+func (m emitter) gauge(name, help string, value float64, labels ...string) {
+	m.emit(prometheus.GaugeValue, name, help, value, labels)
+}
+
+func (m emitter) counter(name, help string, value float64, labels ...string) {
+	m.emit(prometheus.CounterValue, name, help, value, labels)
+}
+
+// emit takes labels as pairs of a name and a value.
+func (m emitter) emit(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	set := prometheus.Labels{}
+	for pair := range slices.Chunk(labels, 2) {
+		set[pair[0]] = strings.ToValidUTF8(pair[1], "?")
+	}
+	desc := prometheus.NewDesc("netreap_"+name, help, nil, set)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	m <- metric
+}
+
+func number(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
