@@ -143,39 +143,67 @@ func (w *committer) commitEach(ctx context.Context, changes []*change) error {
 // commitAlone writes a change and its history apart. What is replaced, and a
 // removal, are recorded first: nodes look for that record when the key goes.
 func (w *committer) commitAlone(ctx context.Context, c *change) error {
-	if c.Verb != created {
-		err := w.amend(ctx, c, func(log history.Log) history.Log {
-			if log = log.Observe(c.old); c.Verb == deleted {
-				return log.Add(w.version(c))
-			}
-			return log
-		})
-		if err != nil {
+	if c.Verb == deleted {
+		if err := w.amend(ctx, c, nil, func(log history.Log) history.Log { return log.Observe(c.old).Add(w.version(c)) }); err != nil {
 			return err
 		}
+		return w.transact(ctx, []*change{c}, nil)
 	}
-	if err := w.transact(ctx, []*change{c}, nil); err != nil || c.Verb == deleted {
+	known, err := w.readLog(ctx, c)
+	if err == nil && !known.Knows(c.old) {
+		known, err = nil, w.amend(ctx, c, known, func(log history.Log) history.Log { return log.Observe(c.old) })
+	}
+	if err = w.excuse(err); err == nil {
+		err = w.transact(ctx, []*change{c}, nil)
+	}
+	if err != nil {
 		return err
 	}
-	return w.amend(ctx, c, func(log history.Log) history.Log { return log.Add(w.version(c)) })
+	return w.amend(ctx, c, known, func(log history.Log) history.Log {
+		if log.Knows(c.old) {
+			log = log.Observe(c.old)
+		}
+		return log.Add(w.version(c))
+	})
 }
 
-// amend edits a policy's history by compare-and-swap.
-func (w *committer) amend(ctx context.Context, c *change, edit func(history.Log) history.Log) error {
-	for {
-		log, revision, err := history.Read(ctx, w.backend, w.prefix+c.Name)
-		if err == nil || errors.Is(err, history.ErrCorrupt) {
-			record := w.record(c, edit(log))
-			err = w.backend.Commit(ctx, []store.Condition{{Key: record.Key, Revision: revision}}, []store.Op{record})
+type storedLog struct {
+	history.Log
+	revision uint64
+}
+
+// readLog gives an unreadable history as an empty one.
+func (w *committer) readLog(ctx context.Context, c *change) (*storedLog, error) {
+	log, revision, err := history.Read(ctx, w.backend, w.prefix+c.Name)
+	if err != nil && !errors.Is(err, history.ErrCorrupt) {
+		return nil, err
+	}
+	return &storedLog{log, revision}, nil
+}
+
+// amend edits a policy's history by compare-and-swap. It starts from log, unless that is nil.
+func (w *committer) amend(ctx context.Context, c *change, log *storedLog, edit func(history.Log) history.Log) (err error) {
+	for ; ; log = nil {
+		if log == nil {
+			if log, err = w.readLog(ctx, c); err != nil {
+				return w.excuse(err)
+			}
 		}
-		if errors.Is(err, store.ErrDenied) {
-			w.mu.Lock()
-			w.noHistory = true
-			w.mu.Unlock()
-			return nil
-		}
+		record := w.record(c, edit(log.Log))
+		err = w.backend.Commit(ctx, []store.Condition{{Key: record.Key, Revision: log.revision}}, []store.Op{record})
 		if !errors.Is(err, store.ErrConflict) {
-			return err
+			return w.excuse(err)
 		}
 	}
+}
+
+// excuse lets the work go on when the history is denied.
+func (w *committer) excuse(err error) error {
+	if !errors.Is(err, store.ErrDenied) {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.noHistory = true
+	return nil
 }

@@ -24,7 +24,7 @@ import (
 const (
 	// maxDirectReads is how many keys are read one by one before a list is cheaper.
 	maxDirectReads   = 32
-	parallelRequests = 8
+	parallelRequests = 32
 )
 
 // backend is what etcd, Consul and Nomad Variables have in common.

@@ -24,7 +24,7 @@ const Kind = "nomad"
 
 const (
 	requestTimeout = 30 * time.Second
-	parallelReads  = 8
+	parallelReads  = 16
 	maxPath        = 128
 )
 
