@@ -87,6 +87,20 @@ func awaitVerdicts(t *testing.T, want ...expectation) {
 	awaitThat(t, "verdicts", func() error { return checkVerdicts(want...) })
 }
 
+// awaitFirstPass is a quicker awaitVerdicts: it does not wait for dropped probes to time out.
+func awaitFirstPass(t *testing.T, want expectation) {
+	t.Helper()
+	var passed atomic.Bool
+	awaitThat(t, want.name, func() error {
+		go func() { passed.CompareAndSwap(false, want.check() == nil) }()
+		time.Sleep(5 * time.Millisecond)
+		if !passed.Load() {
+			return lab.ErrDropped
+		}
+		return nil
+	})
+}
+
 // holdVerdicts probes all the time while change runs, and once after it.
 // A single wrong verdict fails the test.
 func holdVerdicts(t *testing.T, want []expectation, change func()) {

@@ -22,7 +22,7 @@ func TestTraffic(t *testing.T) {
 		{"1.20-etcd", lab.Options{ClusterName: "blue"}, inEtcd, nil},
 		{"1.20-consul-policies", lab.Options{WithConsul: true, CNIConfig: lab.PlainCNI}, inConsul,
 			[]string{shortLease, "--policy-store=consul", "--policy-store-opts=consul.address=" + lab.ConsulAddr}},
-		{"1.20-variables", lab.Options{}, inVariables, []string{shortLease, "--nomad-variables"}},
+		{"1.20-variables", lab.Options{NomadACL: true}, inVariables, []string{shortLease, "--nomad-variables"}},
 		{"1.15-consul", lab.Options{Agent: lab.Cilium115, KVStore: lab.Consul, ClusterName: "green"}, inConsul, []string{shortLease}},
 		{"1.15-etcd", lab.Options{Agent: lab.Cilium115, CNIConfig: lab.PlainCNI}, inEtcd, []string{shortLease}},
 	} {

@@ -62,7 +62,7 @@ func (s *site) testRewrite(t *testing.T) {
 	// Each version opens one more port, and is enforced before the next is written.
 	rewrite := func(port uint16) {
 		s.put(t, "rewrite", ruleList(allowRule("web", "friend", portA), allowRule("web", "friend", port)))
-		awaitVerdicts(t, passes(s.friend, s.web, port))
+		awaitFirstPass(t, passes(s.friend, s.web, port))
 	}
 	rewrite(9000)
 	awaitVerdicts(t, s.onlyFriend(portA)...)

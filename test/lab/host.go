@@ -50,8 +50,6 @@ type Host struct {
 	lab      *Lab
 	holder   atomic.Pointer[holder]
 	lifeline io.Closer
-	// programs is a directory that leads the host's PATH.
-	programs string
 }
 
 func (h *Host) boot() error {
@@ -110,11 +108,11 @@ func (h *Host) Probe(to netip.AddrPort) error { return h.Netns().Probe(to) }
 // Port is the host's address with a port.
 func (h *Host) Port(port uint16) netip.AddrPort { return netip.AddrPortFrom(h.Addr, port) }
 
+// ciliumBin holds a node's release of Cilium.
+func (h *Host) ciliumBin() string { return filepath.Join(h.Dir, "cilium", "bin") }
+
 func (h *Host) baseEnv() []string {
-	path := filepath.Join(h.lab.Dir, "bin") + ":" + systemPath
-	if h.programs != "" {
-		path = h.programs + ":" + path
-	}
+	path := filepath.Join(h.lab.Dir, "bin") + ":" + h.ciliumBin() + ":" + systemPath
 	return []string{"PATH=" + path, "HOME=/run/tmp", "TMPDIR=/run/tmp", "CHECKPOINT_DISABLE=1"}
 }
 

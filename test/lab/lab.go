@@ -128,7 +128,7 @@ func (l *Lab) up(ctx context.Context) error {
 }
 
 func (l *Lab) installPrograms() (err error) {
-	if err := os.Mkdir(filepath.Join(l.Dir, "bin"), 0o755); err != nil {
+	if err := l.installClang(); err != nil {
 		return err
 	}
 	names := []string{"nomad"}

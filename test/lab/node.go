@@ -58,7 +58,6 @@ func (l *Lab) NewNode(ctx context.Context) (n *Node, err error) {
 		Host:  &Host{Name: name, Addr: netip.AddrFrom4(addr), Dir: filepath.Join(l.Dir, name), lab: l},
 		Range: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 77, number, 0}), 24),
 	}
-	n.programs = filepath.Join(n.Dir, "cilium", "bin")
 	n.Agent = n.daemon("cilium-agent", n.agentReady)
 	n.NomadClient = n.daemon("nomad", n.nomadReady, "nomad", "agent", "-config", filepath.Join(n.Dir, "nomad"))
 	l.Nodes = append(l.Nodes, n)
@@ -90,7 +89,7 @@ func (l *Lab) AddNode(ctx context.Context) (*Node, error) {
 
 func (n *Node) install() (err error) {
 	opts, bin := n.lab.opts, filepath.Join(n.Dir, "cni", "bin")
-	plugins := []string{filepath.Join(n.programs, "cilium-cni"), cniPlugins + "/portmap", cniPlugins + "/loopback"}
+	plugins := []string{filepath.Join(n.ciliumBin(), "cilium-cni"), cniPlugins + "/portmap", cniPlugins + "/loopback"}
 	if strings.Contains(opts.CNIConfig, "netreap-cni") {
 		path, err := n.lab.build("netreap-cni", "./operator/cni", "NETREAP_LAB_CNI")
 		if err != nil {

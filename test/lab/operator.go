@@ -69,6 +69,9 @@ func (l *Lab) RunOperator(ctx context.Context, args ...string) error {
 	if err != nil {
 		return err
 	}
+	if err := l.grantOperator(ctx); err != nil {
+		return fmt.Errorf("giving the operator its rights in Nomad: %w", err)
+	}
 	if err := l.Submit(ctx, spec); err != nil {
 		return fmt.Errorf("submitting the operator's job: %w", err)
 	}
@@ -81,6 +84,20 @@ func (l *Lab) RunOperator(ctx context.Context, args ...string) error {
 		}
 		return nil
 	})
+}
+
+// grantOperator binds the shipped ACL policy to the job's workload identity.
+func (l *Lab) grantOperator(ctx context.Context) error {
+	if !l.opts.NomadACL {
+		return nil
+	}
+	rules, err := repoFile("nomad/acl/nomad.hcl")
+	if err != nil {
+		return err
+	}
+	policy := &nomad.ACLPolicy{Name: OperatorJob, Rules: rules, JobACL: &nomad.JobACL{Namespace: nomad.DefaultNamespace, JobID: OperatorJob}}
+	_, err = l.Nomad.ACLPolicies().Upsert(policy, new(nomad.WriteOptions).WithContext(ctx))
+	return err
 }
 
 // StopOperator stops the system job and waits until its processes have ended.

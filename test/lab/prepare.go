@@ -88,16 +88,12 @@ func buildCilium(v Version, log io.Writer) (string, error) {
 		progress(log, "building Cilium %s, once: about 6 minutes on two cores", v)
 		mod := fmt.Sprintf("module agent\n\ngo 1.26.6\n\nrequire %s v%s\n", ciliumModule, v)
 		packages := []string{"daemon", "plugins/cilium-cni", "cilium-dbg"}
-		files := map[string]string{}
 		if v == Cilium115 {
 			mod += "replace go.universe.tf/metallb => github.com/cilium/metallb v0.1.1-0.20220829170633-5d7dfb1129f7\n"
-			// Its BPF sources predate some of this compiler's warnings.
-			files["bin/clang"] = "#!/bin/sh\nexec " + llvmBin + "/clang \"$@\" -Wno-error\n"
 		} else {
 			packages = append(packages, "hubble")
 		}
-		files["go.mod"] = mod
-		if err := writeFiles(dir, files); err != nil {
+		if err := writeFiles(dir, map[string]string{"go.mod": mod}); err != nil {
 			return err
 		}
 		goCommand := func(args ...string) *exec.Cmd {

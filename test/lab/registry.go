@@ -75,7 +75,6 @@ func Exec(ctx context.Context, name, host string, argv []string) error {
 	}
 	l := &Lab{Dir: filepath.Join(labs, name)}
 	h := &Host{Name: host, Addr: hubAddr, Dir: filepath.Join(l.Dir, host), lab: l}
-	h.programs = filepath.Join(h.Dir, "cilium", "bin")
 	held, err := loadHolder(h.Dir)
 	if err != nil {
 		return fmt.Errorf("lab %q is not up, or has no host %q: %w", name, host, err)

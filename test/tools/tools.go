@@ -11,19 +11,20 @@ import (
 
 // condaPackages maps a program to the conda-forge package that holds it.
 var condaPackages = map[string]string{
-	"nomad":   "nomad=1.11",
-	"consul":  "consul",
-	"etcdctl": "etcd",
-	"helm":    "kubernetes-helm",
+	"nomad":         "nomad=1.11",
+	"consul":        "consul",
+	"etcdctl":       "etcd",
+	"helm":          "kubernetes-helm",
+	"golangci-lint": "golangci-lint=2.12",
 }
 
-// Find returns the path of nomad, consul, etcd, etcdctl or helm: the one on
+// Find returns the path of nomad, consul, etcd, etcdctl, helm or golangci-lint: the one on
 // PATH, else the one in the cache, which it installs first if need be.
 // Several processes may call it at once.
 func Find(name string) (string, error) {
 	pkg, packaged := condaPackages[name]
 	if !packaged && name != "etcd" {
-		return "", fmt.Errorf("finding %q: not one of nomad, consul, etcd, etcdctl and helm", name)
+		return "", fmt.Errorf("finding %q: not one of nomad, consul, etcd, etcdctl, helm and golangci-lint", name)
 	}
 	if path, err := exec.LookPath(name); err == nil {
 		return filepath.Abs(path)
