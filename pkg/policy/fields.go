@@ -27,6 +27,8 @@ func (d *decoder) vacant(p pair, owner reflect.Type, name string) error {
 		d.ignore(p.key, "ignored: it is empty")
 	case peers:
 		return d.fail(p.key, "the list of peers is empty, which means everyone to some agents and no one to others: name a peer, or remove the field")
+	case null && !d.legacy && owner == reflect.TypeFor[Port]():
+		return d.fail(p.key, "it has no value: give one, or remove the field")
 	case terms:
 		return d.fail(p.key, "it is null: indent the terms under it, or write {} as the selector to select everything")
 	case ports, owner == reflect.TypeFor[L7Rules](), owner == reflect.TypeFor[PortRule]() && name == "rules":

@@ -80,7 +80,7 @@ func yamlDocuments(text []byte) (docs []*yaml.Node, err error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return docs, nil
 		} else if err != nil {
-			return nil, &Error{Cause: "it is neither JSON nor YAML rules: " + strings.TrimPrefix(err.Error(), "yaml: ")}
+			return nil, &Error{Cause: "it is neither JSON nor YAML rules: " + strings.TrimPrefix(err.Error(), "yaml: ") + likelyCause(text)}
 		}
 		if err := b.resolveAliases(&doc, 0); err != nil {
 			return nil, err
@@ -89,6 +89,27 @@ func yamlDocuments(text []byte) (docs []*yaml.Node, err error) {
 			docs = append(docs, root)
 		}
 	}
+}
+
+// likelyCause names the first trace of an editor or a web page, for which YAML's own messages are obscure.
+func likelyCause(text []byte) string {
+	for i, line := range strings.Split(string(text), "\n") {
+		content, cause := strings.TrimLeft(line, " "), ""
+		switch {
+		case strings.HasPrefix(content, "```"):
+			cause = "is a Markdown fence"
+		case strings.HasPrefix(content, "//"), strings.HasPrefix(content, "/*"):
+			cause = "is a comment that does not start with #"
+		case strings.HasPrefix(content, "\t"):
+			cause = "is indented with a tab"
+		case strings.Contains(content, "\u00a0"):
+			cause = "holds a no-break space"
+		default:
+			continue
+		}
+		return fmt.Sprintf(" (line %d %s)", i+1, cause)
+	}
+	return ""
 }
 
 // resolveAliases replaces each alias by its target, which is counted each time that it is used.
