@@ -2,7 +2,6 @@ package cni
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,19 +17,15 @@ import (
 
 	"github.com/netreap/netreap/cells/endpoints"
 	"github.com/netreap/netreap/cells/internal/loop"
+	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/role"
-	"github.com/netreap/netreap/pkg/grant"
-	"github.com/netreap/netreap/pkg/workload"
 )
 
-const longestWait = time.Minute
-
-func registerServer(config Config, role role.Role, labeller *endpoints.Labeller, log *slog.Logger, jobs job.Group) {
+func registerServer(config Config, role role.Role, labeller *endpoints.Labeller, policies *policy.Policies, log *slog.Logger, jobs job.Group) {
 	if !role.Node || config.CNISocket == "" {
 		return
 	}
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+grant.Path+"{id}", func(w http.ResponseWriter, r *http.Request) { answer(labeller, w, r) })
+	routes := grants{give: labeller.Grant, ready: policies.Ready}.routes()
 	jobs.Add(loop.Job("serve", log, func(ctx context.Context, health cell.Health) error {
 		listener, err := listen(ctx, config.CNISocket)
 		if err != nil {
@@ -63,30 +58,4 @@ func listen(ctx context.Context, path string) (net.Listener, error) {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
-}
-
-func answer(labeller *endpoints.Labeller, w http.ResponseWriter, r *http.Request) {
-	id := r.PathValue("id")
-	if !workload.IsAllocationID(id) {
-		http.Error(w, "that container is no Nomad allocation", http.StatusNotFound)
-		return
-	}
-	wait, err := time.ParseDuration(r.FormValue(grant.Wait))
-	if err != nil {
-		http.Error(w, grant.Wait+" must be a duration", http.StatusBadRequest)
-		return
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), min(wait, longestWait))
-	defer cancel()
-	for backoff := (loop.Backoff{}); ; {
-		given, err := labeller.Grant(ctx, id)
-		if err == nil {
-			_ = json.NewEncoder(w).Encode(grant.Grant{Labels: given.Labels, Name: given.Allocation.Name, Namespace: given.Allocation.Namespace})
-			return
-		}
-		if !loop.Sleep(ctx, backoff.Next()) {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-	}
 }

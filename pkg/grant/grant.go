@@ -1,16 +1,24 @@
 // Package grant is the protocol between netreap-cni and the operator: HTTP on
-// a Unix socket that only root may use. It imports nothing, to keep the plugin small.
+// a Unix socket that only root may use. It imports next to nothing, to keep the plugin small.
 package grant
+
+import "time"
 
 // DefaultSocket is where the operator listens.
 const DefaultSocket = "/var/run/netreap/cni.sock"
 
 // Path and an allocation's ID are the URL path of its Grant. The operator
-// answers once it can give one, or 503 with the reason as text after at most
-// the duration in the query parameter Wait.
+// answers once it can give one, 404 if Nomad has no such allocation, or 503
+// with the reason as text after the duration in the query parameter Wait.
 const (
 	Path = "/v1/grants/"
 	Wait = "wait"
+)
+
+// The bounds of a wait. With a Wait of 0 the operator still tries once, for at most OneTry.
+const (
+	OneTry      = time.Second
+	LongestWait = time.Minute
 )
 
 // Grant is what an allocation's endpoint is born with.
