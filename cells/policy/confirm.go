@@ -89,6 +89,7 @@ func (c *confirmer) confirmOne(ctx context.Context, d delivery, newer <-chan str
 		}
 		c.realised = c.revision
 	}
+	c.lag.enforced(d.at)
 	c.Report.Update(func(n *report.Node) {
 		sources := map[string]report.Source{}
 		maps.Copy(sources, n.Sources)

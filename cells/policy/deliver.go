@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/policy"
@@ -14,6 +15,7 @@ import (
 // delivery is a state that was handed to the agent, and is yet to be confirmed.
 type delivery struct {
 	sequence uint64
+	at       time.Time
 	// marks are what an agent that reads the directory must show, and revision what one that takes REST has answered.
 	marks    policydir.Marks
 	revision uint64
@@ -70,6 +72,7 @@ func (s *session) adopt(ctx context.Context) error {
 }
 
 func (s *session) set(record policydir.Record) {
+	s.lag.changed()
 	if s.dir != nil {
 		s.dir.Set(record)
 	}
@@ -80,6 +83,7 @@ func (s *session) set(record policydir.Record) {
 }
 
 func (s *session) remove(id string) {
+	s.lag.changed()
 	s.ledger.Remove(id)
 	if s.dir != nil {
 		s.dir.Delete(id)
@@ -154,6 +158,6 @@ func (s *session) announce(d delivery) {
 		d.sources[name] = source
 	}
 	s.sequence++
-	d.sequence = s.sequence
+	d.sequence, d.at = s.sequence, time.Now()
 	s.delivered.Set(d)
 }

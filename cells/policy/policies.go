@@ -39,6 +39,7 @@ type Policies struct {
 	guard    guard.Guard
 	lastGood []policydir.Record
 	complete bool
+	lag      lag
 }
 
 type params struct {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"strings"
 	"unicode/utf8"
 
@@ -44,14 +45,9 @@ func PrefixSource(prefix string) Source {
 		Name: report.SourcePrefix, Prefix: keys.Folder(prefix), Read: readValue, Legacy: true,
 		Identify: func(entry store.Entry) (string, bool) {
 			name, ok := keys.PolicyName(prefix, entry.Key, entry.Value)
-			for _, taken := range []string{idKey, idVariable, idEscaped} {
-				if strings.HasPrefix(name, taken) {
-					return idEscaped + name, ok
-				}
-			}
-			if !utf8.ValidString(name) {
-				// JSON would turn every such byte into the same character.
-				return fmt.Sprintf("%s%+q", idEscaped, name), ok
+			// JSON would turn every byte that is not UTF-8 into the same character.
+			if !utf8.ValidString(name) || strings.HasPrefix(name, idKey) || strings.HasPrefix(name, idVariable) || strings.HasPrefix(name, idEscaped) {
+				return idEscaped + url.PathEscape(name), ok
 			}
 			return name, ok
 		},
@@ -94,7 +90,10 @@ func VariablesSource(cluster keys.Cluster, adminNamespace string) Source {
 
 // Origin says which source and key a policy with this ID comes from, given the sources in use.
 func Origin(id string, sources []Source) (source, key string) {
-	source, name := report.SourcePrefix, strings.TrimPrefix(id, idEscaped)
+	source, name := report.SourcePrefix, id
+	if escaped, ok := strings.CutPrefix(id, idEscaped); ok {
+		name, _ = url.PathUnescape(escaped)
+	}
 	if key, ok := strings.CutPrefix(id, idKey); ok {
 		return report.SourceKey, key
 	}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/workload"
+	"github.com/netreap/netreap/test/lab"
+)
+
+type onLab struct {
+	lab    *lab.Lab
+	allocs map[string]lab.Alloc
+}
+
+func realStage(ctx context.Context) (stage, error) {
+	l, err := lab.Up(ctx, lab.Options{Log: os.Stderr})
+	if err != nil {
+		return nil, err
+	}
+	if err := l.RunOperator(ctx); err != nil {
+		return nil, errors.Join(err, l.Down())
+	}
+	fmt.Println("THE LAB: two nodes with real Cilium and Nomad, netreap as a system job, and real packets.")
+	return onLab{lab: l, allocs: map[string]lab.Alloc{}}, nil
+}
+
+func (s onLab) run(ctx context.Context, job string) (labels []string, err error) {
+	// The first job has a node to itself, so requests to it cross the network.
+	node := s.lab.Nodes[min(len(s.allocs), 1)]
+	allocs, err := s.lab.RunJob(ctx, lab.Job{ID: job, Node: node})
+	if err != nil {
+		return nil, err
+	}
+	s.allocs[job] = allocs[0]
+	err = await(ctx, func() error {
+		endpoints, err := agent.NewClient(node.AgentSocket()).Endpoints(ctx)
+		for _, e := range endpoints {
+			if labels = e.Labels; e.ContainerID == allocs[0].ID && !slices.Contains(labels, workload.LabelInit) {
+				return nil
+			}
+		}
+		return errors.Join(errors.New(job+" has no labels"), err)
+	})
+	return labels, err
+}
+
+func (s onLab) put(ctx context.Context, key, value string) error {
+	_, err := s.lab.Etcd.Put(ctx, key, value)
+	return err
+}
+
+func (s onLab) reaches(from, to string) (bool, error) {
+	err := s.allocs[from].Probe(s.allocs[to].Port(lab.Ports[0]))
+	if errors.Is(err, lab.ErrDropped) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (s onLab) close() error { return s.lab.Down() }

@@ -1,0 +1,137 @@
+package sim
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// loadDirectory reads the files that have changed, by the agent's own steps.
+func (a *Agent) loadDirectory() {
+	if a.PolicyDir == "" {
+		return
+	}
+	paths, _ := filepath.Glob(filepath.Join(a.PolicyDir, "*.yaml"))
+	for path := range a.files {
+		if !slices.Contains(paths, path) {
+			delete(a.files, path)
+			delete(a.rules, path)
+			a.revision++
+		}
+	}
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if old := a.files[path]; err != nil || (old != nil && os.SameFile(old, info) && old.ModTime().Equal(info.ModTime())) {
+			continue
+		}
+		a.files[path] = info
+		a.writes++
+		a.revision++
+		if a.rules[path], err = a.readFile(path); err != nil {
+			a.fatal = fmt.Errorf("the agent would exit on %s: %w", path, err)
+		}
+	}
+}
+
+func (a *Agent) readFile(path string) (policy.Rules, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	imported, err := policy.ReadManifest(data, policy.Agent{Minor: a.Minor, ICMPRules: true, NonDefaultDeny: true})
+	if err != nil {
+		return nil, err
+	}
+	if data, err = json.Marshal(imported); err != nil {
+		return nil, err
+	}
+	return policy.Decode(data)
+}
+
+func (a *Agent) policy(r *http.Request) (int, any) {
+	if r.Method != http.MethodGet {
+		if a.Minor > 18 {
+			return http.StatusMethodNotAllowed, nil
+		}
+		if code := a.changeRules(r); code != http.StatusOK {
+			return code, nil
+		}
+		a.revision++
+	}
+	all := slices.Concat(slices.Collect(maps.Values(a.rules))...)
+	return http.StatusOK, struct {
+		Policy   string `json:"policy"`
+		Revision int    `json:"revision"`
+	}{string(all.JSON()), a.revision}
+}
+
+func (a *Agent) changeRules(r *http.Request) int {
+	if r.Method == http.MethodDelete {
+		var labels []string
+		if json.NewDecoder(r.Body).Decode(&labels) != nil || !a.removeRules(labels) {
+			return http.StatusNotFound
+		}
+		return http.StatusOK
+	}
+	var text string
+	err := json.NewDecoder(r.Body).Decode(&text)
+	rules, decodeErr := policy.Decode([]byte(text))
+	if err != nil || decodeErr != nil {
+		return http.StatusBadRequest
+	}
+	if labels := r.URL.Query().Get("replace-with-labels"); labels != "" {
+		a.removeRules(strings.Split(labels, ","))
+	}
+	if r.URL.Query().Has("replace") {
+		for _, rule := range rules {
+			a.removeRules(labelsOf(rule))
+		}
+	}
+	a.rules[""] = append(a.rules[""], rules...)
+	return http.StatusOK
+}
+
+func labelsOf(rule policy.Rule) (labels []string) {
+	for _, label := range rule.Labels {
+		labels = append(labels, label.Source+":"+label.Key+"="+label.Value)
+	}
+	return labels
+}
+
+// removeRules removes each rule that has all the labels.
+func (a *Agent) removeRules(labels []string) bool {
+	before := len(a.rules[""])
+	a.rules[""] = slices.DeleteFunc(a.rules[""], func(rule policy.Rule) bool {
+		return !slices.ContainsFunc(labels, func(label string) bool { return !slices.Contains(labelsOf(rule), label) })
+	})
+	return len(a.rules[""]) < before
+}
+
+// Allows asks Cilium's policy engine whether the loaded rules let one container open a TCP port of another.
+func (a *Agent) Allows(from, to string, port uint16) (bool, error) {
+	source, destination := a.Labels(from), a.Labels(to)
+	if source == nil || destination == nil {
+		return false, errors.New("no such endpoint")
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.loadDirectory(); a.fatal != nil || slices.Contains(slices.Concat(source, destination), workload.LabelInit) {
+		return false, a.fatal
+	}
+	engine, err := explain.New(a.rules)
+	if err != nil {
+		return false, err
+	}
+	verdict, err := engine.Explain(explain.Peer{Labels: source}, explain.Peer{Labels: destination}, port, "TCP")
+	return verdict.Allowed(), err
+}
