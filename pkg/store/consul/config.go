@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/tlsfiles"
 )
 
 // The options of cilium-agent 1.15.
@@ -41,6 +43,7 @@ func newClient(config *api.Config, options map[string]string) (*api.Client, erro
 	if err != nil {
 		return nil, fmt.Errorf("%s, %s or CONSUL_*: %w", addressOption, tlsOption, err)
 	}
+	tlsfiles.ForHTTP(config.Transport, func() (*tls.Config, error) { return api.SetupTLSConfig(&config.TLSConfig) })
 	config.HttpClient.Transport = authorizer{next: config.HttpClient.Transport, tokenFile: config.TokenFile}
 	// Consul redirects a path with "//" or ".." to another key.
 	config.HttpClient.CheckRedirect = func(*http.Request, []*http.Request) error {

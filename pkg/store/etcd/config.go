@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -15,7 +14,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"sigs.k8s.io/yaml"
+
+	"github.com/netreap/netreap/pkg/tlsfiles"
 )
 
 // configure reads the agent's options. As in the agent, the file wins over the address.
@@ -49,13 +49,13 @@ func configure(options map[string]string) (*clientv3.Config, error) {
 	config.Logger = zap.NewNop()
 	config.DialTimeout = requestTimeout
 	config.MaxUnaryRetries = 20
-	config.DialOptions = []grpc.DialOption{
+	config.DialOptions = append(config.DialOptions,
 		grpc.WithChainUnaryInterceptor(failFast),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
 			MinConnectTimeout: requestTimeout / 2,
 		}),
-	}
+	)
 	return config, nil
 }
 
@@ -75,23 +75,14 @@ func readConfig(path string) (*clientv3.Config, error) {
 	if len(config.Endpoints) == 0 {
 		return nil, errors.New("it lists no endpoints")
 	}
-	if config.TLS == nil || len(config.TLS.Certificates) == 0 {
-		return config, nil
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	var files struct {
-		Cert string `json:"cert-file"`
-		Key  string `json:"key-file"`
-	}
-	if err := yaml.Unmarshal(data, &files); err != nil {
-		return nil, err
-	}
-	config.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		certificate, err := tls.LoadX509KeyPair(files.Cert, files.Key)
-		return &certificate, err
+	if config.TLS != nil && !strings.HasPrefix(config.Endpoints[0], "http://") && !strings.HasPrefix(config.Endpoints[0], "unix:") {
+		config.DialOptions = []grpc.DialOption{tlsfiles.ForGRPC(func() (*tls.Config, error) {
+			now, err := clientyaml.NewConfig(path)
+			if err != nil {
+				return nil, err
+			}
+			return now.TLS, nil
+		})}
 	}
 	return config, nil
 }
