@@ -1,0 +1,67 @@
+//go:build bench
+
+// Package bench measures netreap beside a floor and a baseline, and prints one
+// table. A missed target is a line of that table, and never fails a test.
+// docs/performance.md has the method.
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+
+	"github.com/netreap/netreap/test/tools"
+)
+
+const (
+	// peerEnv names the older Netreap's binary.
+	peerEnv = "NETREAP_BENCH_PEER"
+	// quickEnv, if set, cuts the repetitions to a tenth, for work on the benchmark itself.
+	quickEnv = "NETREAP_BENCH_QUICK"
+	// binaryEnv names the netreap to measure, to the lab too.
+	binaryEnv = "NETREAP_LAB_BINARY"
+)
+
+// results is the one table that all tests add to.
+var results table
+
+func TestMain(m *testing.M) {
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) (err error) {
+	if os.Getenv(binaryEnv) == "" {
+		dir, err := os.MkdirTemp("", "netreap-bench")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(dir) }()
+		path := filepath.Join(dir, "netreap")
+		if err := errors.Join(tools.Build(path, "./operator"), os.Setenv(binaryEnv, path)); err != nil {
+			return err
+		}
+	}
+	before, errBefore := busyShare()
+	status := m.Run()
+	after, errAfter := busyShare()
+	fmt.Printf("\n%s\nBaseline: %s.\nOther work kept the CPUs %.0f%% busy before the run, and %.0f%% after it.\n\n",
+		&results, baseline().name, 100*before, 100*after)
+	if status != 0 {
+		err = errors.New("a measurement could not be taken: test status " + strconv.Itoa(status))
+	}
+	return errors.Join(err, errBefore, errAfter)
+}
+
+// reps is how often to repeat what a full run repeats n times.
+func reps(n int) int {
+	if os.Getenv(quickEnv) != "" {
+		return max(1, n/10)
+	}
+	return n
+}

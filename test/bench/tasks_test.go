@@ -1,0 +1,114 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/netreap/netreap/test/lab"
+)
+
+const (
+	taskCount = 30
+	tasksPort = 19000
+	// sender is a task whose first act is to send its ID and a count, until it gets an answer.
+	sender = `exec 3<>/dev/udp/%s/%d; i=0
+until echo "$NOMAD_ALLOC_ID $i" >&3; read -t 0.05 -n 1 -u 3; do i=$((i+1)); done; exec sleep infinity`
+)
+
+// sending lets what the selector picks reach the target.
+func sending(selector, peers string) stored {
+	return stored{"senders", fmt.Sprintf(`[{"endpointSelector":%s,"egress":[{"toEntities":["all"]}]},{"endpointSelector":%s,"ingress":[{%s,%s}]}]`,
+		selector, jobSelector(targetJob), peers, toPort(tasksPort, "UDP"))}
+}
+
+func (r *rig) tasks(t *testing.T) {
+	first := row{section: sectionTasks, measure: r.release + ": tasks of 30 whose first packet has the final identity"}
+	last := row{section: sectionTasks, measure: r.release + ": submit to the last of 30 running with its identity", unit: "ms"}
+	const labelled = `{"matchLabels":{"nomad:role":"sender"}}`
+	floor := func() time.Duration {
+		r.reset(t)
+		require.NoError(t, r.direct(t, "floor", sending(`{"matchLabels":{"reserved:init":""}}`, `"fromEntities":["init"]`))())
+		_, took := r.burst(t, plainNetwork)
+		return took
+	}
+	// The agent's limits on its API start low, and rise with the first requests.
+	floor()
+	for range reps(3) {
+		last.floor.add(floor())
+		for _, c := range r.contenders() {
+			r.reset(t, sending(labelled, `"fromEndpoints":[`+labelled+`]`))
+			o := r.load(t, c, policySet{})
+			atOnce, took := r.burst(t, c.network())
+			*first.column(c) = append(*first.column(c), float64(atOnce))
+			last.column(c).add(took)
+			o.stop()
+		}
+	}
+	first.goals = []goal{atLeast(slices.Min(first.netreap), taskCount, " at worst")}
+	last.goals = []goal{nearFloor(last.netreap, last.floor, 1.1)}
+	results.add(t, first)
+	results.add(t, last)
+}
+
+func (r *rig) spec(job lab.Job, network string) *nomad.Job {
+	spec := r.Spec(job)
+	spec.TaskGroups[0].Networks[0].Mode = "cni/" + network
+	return spec
+}
+
+// burst submits 30 new jobs at once, so each needs a new identity. It counts those whose
+// very first datagram arrives, times the last to be heard from, and removes them all.
+func (r *rig) burst(t *testing.T, network string) (atOnce int, took time.Duration) {
+	t.Helper()
+	sink := listenUDP(t, r.target.Netns(), tasksPort)
+	defer func() { require.NoError(t, sink.Close()) }()
+	awaitIdle(t, r.node.Agent.Pid(), r.node.NomadClient.Pid())
+
+	jobs := make([]lab.Job, taskCount)
+	var submits errgroup.Group
+	start := time.Now()
+	for i := range jobs {
+		jobs[i] = lab.Job{ID: fmt.Sprint("sender-", r.next()), Meta: map[string]string{"role": "sender"}}
+		spec := r.spec(jobs[i], network)
+		spec.TaskGroups[0].Tasks[0].SetConfig("command", "/bin/bash").SetConfig("args", []string{"-c", fmt.Sprintf(sender, r.target.Addr, tasksPort)})
+		submits.Go(func() error { return r.Submit(t.Context(), spec) })
+	}
+	atOnce = hearAll(t, sink)
+	took = time.Since(start)
+	require.NoError(t, submits.Wait())
+
+	for _, job := range jobs {
+		require.NoError(t, r.StopJob(t.Context(), job))
+	}
+	r.awaitLabelled(t, 1)
+	return atOnce, took
+}
+
+func hearAll(t *testing.T, sink *net.UDPConn) (atOnce int) {
+	t.Helper()
+	require.NoError(t, sink.SetDeadline(time.Now().Add(lab.Patience)))
+	heard := map[string]bool{}
+	for buffer := make([]byte, 128); len(heard) < taskCount; {
+		n, from, err := sink.ReadFromUDPAddrPort(buffer)
+		require.NoError(t, err, "%d tasks were heard", len(heard))
+		var id string
+		var lost int
+		_, err = fmt.Sscan(string(buffer[:n]), &id, &lost)
+		require.NoError(t, err)
+		if heard[id] = true; lost == 0 {
+			atOnce++
+		}
+		_, err = sink.WriteToUDPAddrPort([]byte{'.'}, from)
+		require.NoError(t, err)
+	}
+	return atOnce
+}
