@@ -11,6 +11,7 @@ import (
 	"github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/cells/api"
 	"github.com/netreap/netreap/cells/cni"
+	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/cells/endpoints"
 	"github.com/netreap/netreap/cells/health"
 	"github.com/netreap/netreap/cells/housekeeping"
@@ -59,6 +60,8 @@ func cells() []cell.Cell {
 
 		// The operator's own state, for the two servers.
 		self.Cell,
+		// The checks of `netreap doctor`, for the log and on request.
+		doctor.Cell,
 		// /healthz, /readyz and /metrics.
 		metrics.Cell,
 		// The page and the status API.
@@ -68,7 +71,7 @@ func cells() []cell.Cell {
 
 // newHive does not use Cilium's own constructor, which would read CILIUM_*
 // variables, the agent's, as this program's settings.
-func newHive() *hive.Hive {
+func newHive(extra ...cell.Cell) *hive.Hive {
 	options := hive.DefaultOptions()
 	options.EnvPrefix = envPrefix
 	options.LogThreshold = slowHook
@@ -78,5 +81,5 @@ func newHive() *hive.Hive {
 			return registry.NewGroup(health, job.WithLogger(log))
 		},
 	}
-	return hive.NewWithOptions(options, cells()...)
+	return hive.NewWithOptions(options, append(cells(), extra...)...)
 }

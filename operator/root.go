@@ -9,10 +9,14 @@ import (
 
 	"github.com/cilium/cilium/pkg/logging"
 	"github.com/cilium/hive"
+	"github.com/cilium/hive/cell"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"go.uber.org/dig"
 
+	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/operator/inspect"
 	"github.com/netreap/netreap/operator/manage"
 	"github.com/netreap/netreap/operator/offline"
 	"github.com/netreap/netreap/operator/settings"
@@ -27,7 +31,8 @@ const (
 )
 
 func newRoot() *cobra.Command {
-	h := newHive()
+	var physician *doctor.Doctor
+	h := newHive(cell.Invoke(func(d *doctor.Doctor) { physician = d }))
 	root := &cobra.Command{
 		Use:   "netreap",
 		Short: "The Cilium operator for Nomad",
@@ -49,6 +54,8 @@ Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
 	debug := root.Flags().Bool("debug", false, "log in detail")
 	format := root.Flags().String("log-format", "text", "text or json")
 	addRetiredFlags(root.Flags())
+	operatorFlags := pflag.NewFlagSet("operator", pflag.ContinueOnError)
+	operatorFlags.AddFlagSet(root.Flags())
 	root.PersistentFlags().String(settings.FileFlag, "", "a YAML or JSON file of settings, by flag name")
 
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -69,6 +76,11 @@ Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
 	policy.AddCommand(offline.PolicyCommands()...)
 	policy.AddCommand(manage.PolicyCommands()...)
 	root.AddCommand(policy, manage.IPAMCommand(), manage.ConfirmCommand(), versionCommand(), h.Command())
+	root.AddCommand(inspect.Commands(operatorFlags, func() (*doctor.Doctor, error) {
+		// Populate builds the cells and checks their settings, and starts nothing.
+		err := h.Populate(slog.New(slog.DiscardHandler))
+		return physician, asUsage(err)
+	})...)
 	return root
 }
 
@@ -80,6 +92,11 @@ func operate(ctx context.Context, h *hive.Hive, log *slog.Logger) error {
 	if err == nil {
 		err = h.Run(log)
 	}
+	return asUsage(err)
+}
+
+// asUsage makes a wrong setting a usage error, less Hive's account of the cell that found it.
+func asUsage(err error) error {
 	if errors.Is(err, store.ErrSettings) {
 		return cli.Usagef("%w", dig.RootCause(err))
 	}

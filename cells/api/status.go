@@ -13,7 +13,7 @@ import (
 // partTimeout keeps the status prompt when it is most wanted: while a dependency hangs.
 const partTimeout = 3 * time.Second
 
-func (in sources) status(ctx context.Context) (overview.Node, error) {
+func (in sources) status(ctx context.Context) overview.Node {
 	node := in.Self.Status()
 	node.Policies = []overview.InForce{}
 	add := func(what string, part func(context.Context, *overview.Node) error) {
@@ -34,7 +34,7 @@ func (in sources) status(ctx context.Context) (overview.Node, error) {
 			add("the endpoints' present state", in.refreshEndpoints)
 		}
 	}
-	return node, nil
+	return node
 }
 
 func (in sources) addPolicies(ctx context.Context, node *overview.Node) error {

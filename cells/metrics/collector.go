@@ -8,16 +8,21 @@ import (
 	"github.com/cilium/hive/cell"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/cells/housekeeping"
+	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/self"
+	"github.com/netreap/netreap/pkg/diagnose"
 	"github.com/netreap/netreap/pkg/report"
 )
 
 type sources struct {
 	cell.In
 
-	Self    *self.Self
-	Sweeper *housekeeping.Sweeper
+	Self     *self.Self
+	Sweeper  *housekeeping.Sweeper
+	Policies *policy.Policies
+	Doctor   *doctor.Doctor
 }
 
 // collector reads the operator's own memory at each scrape. Every label's
@@ -39,6 +44,9 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 
 	m.gauge("policies", "Policies that the agent has confirmed.", float64(s.Report.Policies))
 	m.gauge("policies_refused", "Stored policies that are not enforced as written.", float64(s.Report.ProblemCount))
+	pending, last := c.Policies.Lag()
+	m.gauge("policy_lag_seconds", "How long the oldest change that is not yet enforced has waited.", pending.Seconds())
+	m.gauge("policy_last_lag_seconds", "The time from seeing the last change until it was enforced.", last.Seconds())
 	for name, source := range s.Report.Sources {
 		m.gauge("policy_revision", "The store's revision when the policies that are enforced were read.", float64(source.Revision), "source", name)
 	}
@@ -63,6 +71,14 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		m.held(holds, kind)
 	}
 	m.held(holds, "policies")
+
+	findings := map[diagnose.Check]float64{}
+	for _, finding := range c.Doctor.Findings() {
+		findings[finding.Check]++
+	}
+	for check, count := range findings {
+		m.gauge("findings", "Findings of the operator's last check of itself.", count, "check", string(check))
+	}
 }
 
 type emitter chan<- prometheus.Metric

@@ -1,0 +1,154 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/cilium/hive/cell"
+	"github.com/cilium/hive/job"
+
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/health"
+	"github.com/netreap/netreap/cells/internal/loop"
+	"github.com/netreap/netreap/cells/kvstore"
+	"github.com/netreap/netreap/cells/leader"
+	"github.com/netreap/netreap/cells/nomad"
+	"github.com/netreap/netreap/cells/policy"
+	"github.com/netreap/netreap/cells/role"
+	agentapi "github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/diagnose"
+	"github.com/netreap/netreap/pkg/latest"
+	nomadapi "github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/store/connect"
+)
+
+const (
+	// glanceInterval is how often the operator's health is looked at. A fault counts once it has lasted as long.
+	glanceInterval = 10 * time.Second
+	roundTimeout   = 2 * time.Minute
+)
+
+type params struct {
+	cell.In
+
+	Config   Config
+	Agents   agent.Config
+	Stores   kvstore.Config
+	Policies policy.Config
+	Node     nomad.Config
+	Role     role.Role
+	Agent    *agentapi.Client
+	Nomad    *nomadapi.Client
+	Board    *health.Board
+	Election *leader.Election
+	Log      *slog.Logger
+	Jobs     job.Group
+}
+
+// Doctor needs no other cell to be running.
+type Doctor struct {
+	in     params
+	target diagnose.Target
+	found  latest.Value[[]diagnose.Finding]
+}
+
+func newDoctor(in params) (*Doctor, error) {
+	kv, kvErr := connect.ParseOptions(in.Agents.KVStoreOpts)
+	policies, policiesErr := connect.ParseOptions(in.Stores.PolicyStoreOpts)
+	d := &Doctor{in: in, target: diagnose.Target{
+		Campaigns:   in.Role.Cluster,
+		KVStore:     store.Settings{Kind: in.Agents.KVStore, Options: kv},
+		PolicyStore: store.Settings{Kind: in.Stores.PolicyStore, Options: policies},
+		ClusterName: in.Agents.ClusterName,
+		PolicyDir:   in.Agents.PolicyDir,
+		Sources:     in.Policies.Sources,
+		Nomad:       in.Nomad,
+		NomadNodeID: in.Node.NomadNodeID,
+		Variables:   in.Policies.NomadVariables,
+		CNI:         nomadapi.CNIFolders{CNIPath: in.Config.CNIPath, CNIConfigDir: in.Config.CNIConfigDir},
+	}}
+	if in.Role.Node {
+		d.target.Agent = in.Agent
+	}
+	if in.Config.DoctorInterval > 0 {
+		in.Jobs.Add(job.OneShot("watch", d.watch))
+	}
+	return d, errors.Join(kvErr, policiesErr)
+}
+
+// Examine makes every check.
+func (d *Doctor) Examine(ctx context.Context) diagnose.Report {
+	return diagnose.Run(ctx, d.target, diagnose.Scope{Node: true, Chain: true, Cluster: true})
+}
+
+// Findings are those of the operator's last check of itself.
+func (d *Doctor) Findings() []diagnose.Finding {
+	found, _, _ := d.found.Get()
+	return found
+}
+
+// watch keeps a healthy node's cost flat: the chain is checked only while a part
+// of the operator fails, and the cluster only on the leader.
+func (d *Doctor) watch(ctx context.Context, health cell.Health) error {
+	interval := d.in.Config.DoctorInterval
+	glance := min(glanceInterval, interval)
+	var ailed []string
+	var own, cluster []diagnose.Finding
+	var checked time.Time
+	for surveyed := time.Now(); loop.Sleep(ctx, glance); {
+		if ailing := d.ailing(glance); !slices.Equal(ailing, ailed) || time.Since(checked) >= interval {
+			own = d.round(ctx, diagnose.Scope{Node: true, Chain: len(ailing) > 0})
+			ailed, checked = ailing, time.Now()
+		}
+		if _, leading := d.in.Election.Leading(); !leading {
+			cluster = nil
+		} else if time.Since(surveyed) >= interval {
+			cluster, surveyed = d.round(ctx, diagnose.Scope{Cluster: true}), time.Now()
+			debug.FreeOSMemory()
+		}
+		if ctx.Err() == nil {
+			d.publish(slices.Concat(own, cluster))
+			health.OK("Checked")
+		}
+	}
+	return nil
+}
+
+func (d *Doctor) ailing(atLeast time.Duration) (names []string) {
+	for _, part := range d.in.Board.Statuses() {
+		if !part.OK && time.Since(part.Since) >= atLeast/2 {
+			names = append(names, part.Name)
+		}
+	}
+	return names
+}
+
+func (d *Doctor) round(ctx context.Context, scope diagnose.Scope) []diagnose.Finding {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	return diagnose.Run(ctx, d.target, scope).Findings
+}
+
+// publish logs a finding once when it comes, and once when it goes.
+func (d *Doctor) publish(findings []diagnose.Finding) {
+	among := func(list []diagnose.Finding, f diagnose.Finding) bool {
+		return slices.ContainsFunc(list, func(other diagnose.Finding) bool { return other.Check == f.Check && other.Subject == f.Subject })
+	}
+	before := d.Findings()
+	for _, f := range findings {
+		if !among(before, f) {
+			d.in.Log.Warn("Diagnosis", "check", string(f.Check), "subject", f.Subject, "problem", f.Problem, "fix", f.Fix)
+		}
+	}
+	for _, f := range before {
+		if !among(findings, f) {
+			d.in.Log.Info("No longer found", "check", string(f.Check), "subject", f.Subject)
+		}
+	}
+	d.found.Set(findings)
+}

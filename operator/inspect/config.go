@@ -1,0 +1,149 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	agentcell "github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/operator/settings"
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/store/connect"
+)
+
+const hidden = "(hidden)"
+
+type setting struct {
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+	Origin string `json:"origin"`
+}
+
+func configCommand(operator *pflag.FlagSet) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "config",
+		Short: "Show each setting's value, and where it comes from",
+		Long: "Show the settings that the operator would have with these flags, this environment,\n" +
+			"the config file and the local agent, in that order of precedence. Secrets are hidden.",
+		Example: "  netreap config --config /etc/netreap.yaml",
+		Args:    cobra.NoArgs,
+	}
+	cmd.Flags().AddFlagSet(operator)
+	output := cli.OutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		inherited, err := fromAgent(cmd.Context(), operator)
+		if err != nil {
+			warn(cmd, "the agent's settings are left out: "+err.Error())
+		}
+		return show(cmd, output, append(effective(operator, inherited), environment()...), true, func(p *page, all []setting) {
+			var rows [][]string
+			for _, s := range all {
+				rows = append(rows, []string{s.Name, s.Value, s.Origin})
+			}
+			p.table("SETTING,VALUE,FROM", rows)
+		})
+	}
+	return cmd
+}
+
+// fromAgent returns what the operator would inherit, by flag name.
+func fromAgent(ctx context.Context, flags *pflag.FlagSet) (map[string]string, error) {
+	value := func(name string) string { return flags.Lookup(name).Value.String() }
+	if value("role") == "cluster" {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	s, err := agent.NewClient(agent.SocketPath()).Settings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	inherited := map[string]string{"kvstore": s.KVStore.Kind, "cluster-name": s.ClusterName, "cluster-id": fmt.Sprint(s.ClusterID), "policy-dir": s.PolicyDir}
+	if kind := value("kvstore"); kind == "" || kind == s.KVStore.Kind {
+		inherited["kvstore-opts"] = safeOptions(s.KVStore.Options)
+	}
+	if !flags.Changed("labels") && !flags.Changed("label-prefix-file") {
+		inherited["labels"], inherited["label-prefix-file"] = strings.Join(s.Labels, ","), s.LabelPrefixFile
+	}
+	return inherited, nil
+}
+
+func effective(flags *pflag.FlagSet, inherited map[string]string) (all []setting) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		s := setting{flag.Name, flag.Value.String(), settings.Origin(flag)}
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			s.Value = strings.Join(list.GetSlice(), ",")
+		}
+		switch unset := s.Value == "" || s.Value == "0"; {
+		case strings.HasPrefix(flag.Usage, "ignored") && !flag.Changed:
+			return
+		case unset && inherited[s.Name] != "":
+			s.Value, s.Origin = inherited[s.Name], "the agent"
+		case unset && s.Name == "policy-dir":
+			s.Value = agentcell.DefaultPolicyDir
+		case strings.HasSuffix(s.Name, "-opts"):
+			options, err := connect.ParseOptions(s.Value)
+			if s.Value = safeOptions(options); err != nil {
+				s.Value = hidden + " " + err.Error()
+			}
+		}
+		all = append(all, s)
+	})
+	return all
+}
+
+// environment lists the variables that the clients of Nomad, Consul and the agent read.
+func environment() (all []setting) {
+	const (
+		plain = "CILIUM_SOCK NOMAD_ADDR NOMAD_REGION NOMAD_CACERT NOMAD_CAPATH NOMAD_CLIENT_CERT NOMAD_CLIENT_KEY NOMAD_TLS_SERVER_NAME NOMAD_SKIP_VERIFY " +
+			"CONSUL_HTTP_ADDR CONSUL_HTTP_SSL CONSUL_HTTP_SSL_VERIFY CONSUL_HTTP_TOKEN_FILE CONSUL_CACERT CONSUL_CAPATH CONSUL_CLIENT_CERT CONSUL_CLIENT_KEY " +
+			"CONSUL_TLS_SERVER_NAME CONSUL_NAMESPACE CONSUL_PARTITION "
+		secret = "NOMAD_TOKEN NOMAD_HTTP_AUTH CONSUL_HTTP_TOKEN CONSUL_HTTP_AUTH"
+	)
+	for name := range strings.FieldsSeq(plain + secret) {
+		value := os.Getenv(name)
+		if value == "" {
+			continue
+		}
+		// A key's own text is sometimes put where its path belongs.
+		if slices.Contains(strings.Fields(secret), name) || strings.Contains(value, "PRIVATE KEY") {
+			value = hidden
+		}
+		all = append(all, setting{name, withoutLogin(value), "environment"})
+	}
+	return all
+}
+
+// safeOptions hides the value of every option that is not known to be harmless.
+func safeOptions(options map[string]string) string {
+	harmless := regexp.MustCompile(`^(etcd\.(address|config|qps|bootstrapQps|maxInflight|limit|keepalive\w+)|consul\.(address|tlsconfig))$`)
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		value := hidden
+		if harmless.MatchString(name) {
+			value = withoutLogin(options[name])
+		}
+		pairs = append(pairs, name+"="+value)
+	}
+	return strings.Join(pairs, ",")
+}
+
+// withoutLogin hides the user and password of a URL, and its query.
+func withoutLogin(value string) string {
+	if at := strings.LastIndex(value, "@"); at >= 0 && strings.Contains(value[:at], ":") {
+		value = regexp.MustCompile(`^\w+://`).FindString(value) + hidden + value[at:]
+	}
+	if before, _, found := strings.Cut(value, "?"); found {
+		return before + "?" + hidden
+	}
+	return value
+}

@@ -1,0 +1,192 @@
+package inspect
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/operator/manage"
+	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/ipam"
+	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// side is the flags that name one end of a connection.
+type side struct {
+	flag, name string
+	labels     []string
+}
+
+func sideFlags(cmd *cobra.Command, flag, role string) *side {
+	s := &side{flag: flag}
+	cmd.Flags().StringVar(&s.name, flag, "", "the "+role+": NS/JOB[/GROUP], or an address outside the cluster")
+	cmd.Flags().StringSliceVar(&s.labels, flag+"-labels", nil, "or its labels, as source:key=value,...; a node is reserved:host or reserved:remote-node")
+	return s
+}
+
+func (s *side) check() error {
+	if (s.name == "") == (len(s.labels) == 0) {
+		return fmt.Errorf("give either --%s or --%[1]s-labels", s.flag)
+	}
+	for i, label := range s.labels {
+		s.labels[i] = strings.TrimSpace(label)
+		if key, _, _ := strings.Cut(label, "="); !strings.Contains(key, ":") {
+			return fmt.Errorf("--%s-labels: %q has no source: write it as `netreap labels` prints it, such as nomad:tier=db", s.flag, label)
+		}
+	}
+	if _, err := netip.ParseAddr(s.name); err != nil && s.name != "" && !strings.Contains(strings.Trim(s.name, "/"), "/") {
+		return fmt.Errorf("--%s %q: give NS/JOB, such as default/%[2]s, or an address", s.flag, s.name)
+	}
+	if _, err := netip.ParsePrefix(s.name); err == nil {
+		return fmt.Errorf("--%s %q: give one address, not a range", s.flag, s.name)
+	}
+	return nil
+}
+
+// party is one end of a connection.
+type party struct {
+	Name    string     `json:"name"`
+	Labels  []string   `json:"labels,omitempty"`
+	Address netip.Addr `json:"address,omitzero"`
+}
+
+func (p party) peer() explain.Peer { return explain.Peer{Labels: p.Labels, Address: p.Address} }
+
+// cast is the policies, and the workloads that a name may mean.
+type cast struct {
+	policies         map[string]policy.Rules
+	planned, running []overview.Workload
+	// stores is nil when the policies come from files.
+	stores *overview.Stores
+}
+
+func (c *cast) readCluster(cmd *cobra.Command, survey *manage.Survey) error {
+	stores, fleet, err := survey.Stores(cmd.Context())
+	if err != nil {
+		return err
+	}
+	policies, errPolicies := stores.Policies(cmd.Context())
+	identities, errIdentities := stores.Identities(cmd.Context())
+	if err := errors.Join(errPolicies, errIdentities); err != nil {
+		return err
+	}
+	warn(cmd, policies.Doubts(fleet)...)
+	c.policies, c.running, c.stores = policies.Rules(), identities.Running, &stores
+	return nil
+}
+
+func (c *cast) find(cmd *cobra.Command, s *side) ([]party, error) {
+	if len(s.labels) > 0 {
+		return []party{{Name: strings.Join(s.labels, ","), Labels: s.labels}}, nil
+	}
+	if address, err := netip.ParseAddr(s.name); err == nil {
+		return []party{{Name: s.name, Address: address}}, c.checkOutside(cmd, s, address)
+	}
+	for _, known := range [][]overview.Workload{c.planned, c.running} {
+		if parties := named(known, s.name); len(parties) > 0 {
+			return parties, nil
+		}
+	}
+	if c.stores != nil {
+		return nil, fmt.Errorf("--%s: nothing named %q runs on Cilium's network%s; for a job that is yet to run, add --job FILE", s.flag, s.name, nearest(c.running, s.name))
+	}
+	parts := strings.SplitN(s.name, "/", 3)
+	labels := make([]string, len(parts))
+	for i, key := range []string{workload.KeyNamespace, workload.KeyJob, workload.KeyGroup}[:len(parts)] {
+		labels[i] = workload.SourceNetreap + ":" + key + "=" + parts[i]
+	}
+	if len(c.planned) > 0 || c.selectsBeyond(labels) {
+		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and no meta", s.name))
+	}
+	return []party{{Name: s.name, Labels: labels}}, nil
+}
+
+// named compares whole names, since a job's ID may hold a slash.
+func named(known []overview.Workload, name string) (parties []party) {
+	matches := slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool { return name != w.Namespace+"/"+w.Job && name != w.String() })
+	for _, w := range matches {
+		p := party{Name: w.String(), Labels: w.Labels}
+		if slices.ContainsFunc(matches, func(other overview.Workload) bool { return other.Name == w.Name && other.Identity != w.Identity }) {
+			p.Name += fmt.Sprintf(" (identity %d)", w.Identity)
+		}
+		parties = append(parties, p)
+	}
+	return parties
+}
+
+func nearest(known []overview.Workload, name string) string {
+	if len(known) == 0 {
+		return ""
+	}
+	distance := func(w overview.Workload) int {
+		return min(levenshtein.ComputeDistance(name, w.Namespace+"/"+w.Job), levenshtein.ComputeDistance(name, w.String()))
+	}
+	return fmt.Sprintf(" (the nearest is %q)", slices.MinFunc(known, func(a, b overview.Workload) int { return distance(a) - distance(b) }).String())
+}
+
+// checkOutside refuses an allocation's address: CIDR rules never apply to one, so the answer would be wrong.
+func (c *cast) checkOutside(cmd *cobra.Command, s *side, address netip.Addr) error {
+	if c.stores == nil {
+		return nil
+	}
+	state, err := ipam.Read(cmd.Context(), c.stores.KV, c.stores.Cluster)
+	if err != nil {
+		warn(cmd, fmt.Sprintf("%s is taken to be outside the cluster: %v", address, err))
+		return nil
+	}
+	for node, ranges := range state.InUse {
+		if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(address.Unmap()) }) {
+			return fmt.Errorf("--%s %s is in the range of node %s, where policies go by labels: name its job, which `netreap status` shows there", s.flag, address, node)
+		}
+	}
+	return nil
+}
+
+// selectsBeyond says whether some selector asks about a label whose key is not among these.
+func (c *cast) selectsBeyond(labels []string) bool {
+	unknown := func(key string) bool {
+		source, bare, found := strings.Cut(key, ":")
+		if !found {
+			bare = key
+		}
+		return source != "reserved" && !slices.ContainsFunc(labels, func(label string) bool { return strings.HasPrefix(label, workload.SourceNetreap+":"+bare+"=") })
+	}
+	for _, rules := range c.policies {
+		for _, rule := range rules {
+			var selectors []policy.Selector
+			if rule.EndpointSelector != nil {
+				selectors = append(selectors, *rule.EndpointSelector)
+			}
+			for _, entry := range slices.Concat(rule.Ingress, rule.IngressDeny, rule.Egress, rule.EgressDeny) {
+				selectors = slices.Concat(selectors, entry.FromEndpoints, entry.ToEndpoints)
+			}
+			for _, selector := range selectors {
+				if slices.ContainsFunc(slices.Collect(maps.Keys(selector.MatchLabels)), unknown) ||
+					slices.ContainsFunc(selector.MatchExpressions, func(e policy.Expression) bool { return unknown(e.Key) }) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// namesHosts says whether some rule has toFQDNs.
+func (c *cast) namesHosts() bool {
+	for _, rules := range c.policies {
+		for _, rule := range rules {
+			if slices.ContainsFunc(rule.Egress, func(entry policy.Entry) bool { return len(entry.ToFQDNs) > 0 }) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,68 @@
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// peer is a server, with the settings by which it is reached.
+type peer struct{ name, address, ca, certificate string }
+
+func peerOf(kind string) peer {
+	switch kind {
+	case "etcd":
+		return peer{"etcd", "the endpoints in etcd.config", "trusted-ca-file in etcd.config", "cert-file and key-file in etcd.config"}
+	case "consul":
+		return peer{"Consul", "consul.address or CONSUL_HTTP_ADDR", "CONSUL_CACERT or cafile in consul.tlsconfig", "CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY, or certfile and keyfile in consul.tlsconfig"}
+	}
+	return peer{"Nomad", "NOMAD_ADDR", "NOMAD_CACERT", "NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"}
+}
+
+// classify goes by the text, since gRPC keeps nothing else of a failed connection.
+func (p peer) classify(err error) (check Check, problem, fix string) {
+	says := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
+	}
+	switch {
+	case says("HTTP response to HTTPS client", "does not look like a TLS handshake"),
+		says("authentication handshake failed") && says("EOF", "connection reset"):
+		return TLSNotOffered, "it does not answer TLS on this port", "use http:// or its TLS port in " + p.address
+	case says("HTTP request to an HTTPS server", `malformed HTTP response "\x15\x03`):
+		return TLSRequired, "it was sent plain HTTP on a TLS port", fmt.Sprintf("use https:// in %s, and set %s", p.address, p.ca)
+	case says("signed by unknown authority"):
+		return TLSUnknownCA, "its certificate is from an unknown CA", fmt.Sprintf("set %s to the CA that signed it", p.ca)
+	case says("certificate has expired or is not yet valid"):
+		return TLSExpired, "its certificate has expired, or is not valid yet", "renew the server's certificate, and check both clocks"
+	case says("tls: expired certificate"):
+		return TLSExpired, "it says that the client's certificate has expired", fmt.Sprintf("renew %s, and check both clocks", p.certificate)
+	case says("certificate is valid for", "certificate is not valid for any names", "doesn't contain any IP SANs"):
+		return TLSName, "its certificate is for another name", "use a name from the certificate in " + p.address
+	case says("tls: certificate required", "tls: bad certificate", "tls: unknown certificate"):
+		return TLSClient, "it refuses the client's certificate, or the lack of one", fmt.Sprintf("set %s to a certificate from its CA", p.certificate)
+	case says("server preface") && says("EOF", "connection reset"):
+		return TLSRequired, "it closes the connection unanswered, as a TLS port does with plain HTTP", fmt.Sprintf("use https:// in %s, and set %s", p.address, p.ca)
+	}
+	return Unreachable, "it does not answer", fmt.Sprintf("check that it runs and has a leader, and check %s", p.address)
+}
+
+// reach says whether ping succeeds, and otherwise finds why not.
+func (r *run) reach(ctx context.Context, p peer, ping func(context.Context) error) bool {
+	// A server that refuses a handshake may reset the connection before its reason is read.
+	const tries = 8
+	for try := 1; ; try++ {
+		err := promptly(ctx, ping)
+		if err == nil {
+			return true
+		}
+		check, problem, fix := p.classify(err)
+		cutShort := slices.ContainsFunc([]string{"connection reset", "broken pipe", "EOF", "closed"}, func(word string) bool { return strings.Contains(err.Error(), word) })
+		if !cutShort || try == tries || ctx.Err() != nil {
+			r.find(check, p.name, problem+": "+err.Error(), fix)
+			return false
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}

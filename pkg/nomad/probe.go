@@ -1,0 +1,91 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/netreap/netreap/pkg/keys"
+)
+
+// Nomad checks a token before it looks for an object, so asking for one that
+// does not exist tests a right. Only a rule for namespace "*" covers this name.
+const nowhere = "netreap-doctor"
+
+// Ping needs no right.
+func (c *Client) Ping(ctx context.Context) error {
+	_, _, err := read[string](ctx, c, "/v1/status/leader", "", api.QueryOptions{})
+	return err
+}
+
+// ProbeJobs returns nil if the token has read-job in every namespace.
+func (c *Client) ProbeJobs(ctx context.Context) error {
+	_, _, err := read[struct{}](ctx, c, "/v1/job/"+nowhere, "job not found", api.QueryOptions{Namespace: nowhere})
+	return absenceIsFine(err)
+}
+
+// ProbeNodes returns nil if the token may read nodes.
+func (c *Client) ProbeNodes(ctx context.Context) error {
+	return absenceIsFine(c.CheckNode(ctx, "00000000-0000-0000-0000-000000000000"))
+}
+
+// ProbeVariables returns nil if the token may read the policies' variables in every namespace.
+func (c *Client) ProbeVariables(ctx context.Context) error {
+	_, err := c.Variable(ctx, nowhere, keys.Folder(keys.Policies)+nowhere)
+	return absenceIsFine(err)
+}
+
+func absenceIsFine(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// CNIFolders are a client's cni_path and cni_config_dir.
+type CNIFolders struct{ CNIPath, CNIConfigDir string }
+
+// LocalCNIFolders asks the Nomad agent at NOMAD_ADDR, which takes the right to read agents.
+func (c *Client) LocalCNIFolders(ctx context.Context) (CNIFolders, error) {
+	self, _, err := read[struct {
+		Config struct {
+			Client struct {
+				Enabled bool
+				CNIFolders
+			}
+		} `json:"config"`
+	}](ctx, c, "/v1/agent/self", "", api.QueryOptions{})
+	if err == nil && !self.Config.Client.Enabled {
+		err = errors.New("the Nomad agent at NOMAD_ADDR is no client")
+	}
+	return self.Config.Client.CNIFolders, err
+}
+
+// NetworkModes lists the modes that a node offers to jobs, such as "cni/cilium".
+func (c *Client) NetworkModes(ctx context.Context, nodeID string) (modes []string, err error) {
+	node, _, err := read[struct {
+		NodeResources struct{ Networks []struct{ Mode string } }
+	}](ctx, c, "/v1/node/"+nodeID, "node not found", api.QueryOptions{})
+	for _, network := range node.NodeResources.Networks {
+		modes = append(modes, network.Mode)
+	}
+	return modes, err
+}
+
+// ProbeAgent returns nil if LocalNode may ask the agent, or has no need to.
+func (c *Client) ProbeAgent(ctx context.Context) error {
+	if os.Getenv("NOMAD_ALLOC_ID") != "" {
+		return nil
+	}
+	_, _, err := read[struct{}](ctx, c, "/v1/agent/self", "", api.QueryOptions{})
+	return err
+}
+
+// IsUnauthorized says whether Nomad's task API wants a token before it answers anything.
+func IsUnauthorized(err error) bool {
+	answer, ok := errors.AsType[api.UnexpectedResponseError](err)
+	return ok && answer.StatusCode() == http.StatusUnauthorized
+}

@@ -1,0 +1,112 @@
+package overview
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// Cluster is all nodes, and how far each policy has got.
+type Cluster struct {
+	Name string `json:"name"`
+	Fleet
+	// Behind names the reporting nodes that have not taken in just the stored policies.
+	Behind     []string   `json:"behind"`
+	Policies   []Rollout  `json:"policies"`
+	Identities Identities `json:"identities"`
+	Workloads  int        `json:"workloads"`
+}
+
+// Rollout is a policy with the nodes' verdicts on it.
+type Rollout struct {
+	Policy
+	RuleCount int `json:"rules"`
+	// Selects counts the running workloads that it governs. Idle says that it has rules, and they govern nothing.
+	Selects int  `json:"selects"`
+	Idle    bool `json:"idle,omitempty"`
+	// Enforcing counts the nodes that enforce it as written. Waiting names a few that have not got there.
+	Enforcing int       `json:"enforcing"`
+	Waiting   string    `json:"waiting,omitempty"`
+	Refusals  []Refusal `json:"refusals,omitempty"`
+}
+
+// Refusal is one reason for which nodes do not enforce a policy as written.
+type Refusal struct {
+	Reason    string   `json:"reason"`
+	Enforcing string   `json:"enforcing"`
+	Nodes     []string `json:"nodes"`
+}
+
+// Read takes the whole view.
+func (s Stores) Read(ctx context.Context) (cluster Cluster, err error) {
+	cluster = Cluster{Name: string(s.Cluster), Behind: []string{}, Policies: []Rollout{}}
+	policies, err := s.Policies(ctx)
+	if err != nil {
+		return cluster, err
+	}
+	if cluster.Fleet, err = s.Fleet(ctx); err != nil {
+		return cluster, err
+	}
+	if cluster.Identities, err = s.Identities(ctx); err != nil {
+		return cluster, err
+	}
+	for _, node := range cluster.Reports {
+		if !policies.Current(node) {
+			cluster.Behind = append(cluster.Behind, node.Name)
+		}
+	}
+	var running, others explain.Subjects
+	for _, w := range cluster.Identities.Running {
+		running.Add(w.Labels)
+	}
+	for _, set := range append(cluster.Identities.foreign, []string{workload.LabelInit}, []string{"reserved:health"}) {
+		others.Add(set)
+	}
+	cluster.Workloads = len(running)
+	for _, one := range policies.List {
+		r := rollout(policies, one, cluster.Fleet)
+		selected, err := running.SelectedBy(one.Rules)
+		if r.Selects = len(selected); err == nil && r.Selects == 0 {
+			selected, err = others.SelectedBy(one.Rules)
+		}
+		if err != nil {
+			return cluster, fmt.Errorf("policy %q: %w", one.Name, err)
+		}
+		r.Idle = len(selected) == 0 && len(one.Rules) > 0 && !slices.ContainsFunc(one.Rules, func(rule policy.Rule) bool { return rule.NodeSelector != nil })
+		cluster.Policies = append(cluster.Policies, r)
+	}
+	return cluster, nil
+}
+
+func rollout(policies Policies, one Policy, fleet Fleet) Rollout {
+	r, waiting := Rollout{Policy: one, RuleCount: len(one.Rules)}, slices.Clone(fleet.Silent)
+	for _, node := range fleet.Reports {
+		listed := slices.IndexFunc(node.Problems, func(p report.Problem) bool { return p.Key == one.Key && p.Source == one.Source })
+		switch {
+		case !policies.reached(one, node):
+			waiting = append(waiting, node.Name)
+		case listed >= 0:
+			r.refuse(node.Name, node.Problems[listed].Reason, node.Problems[listed].Enforcing)
+		case one.Fault != "":
+			// A report has room for only a few problems.
+			r.refuse(node.Name, one.Fault, "what its log says")
+		default:
+			r.Enforcing++
+		}
+	}
+	r.Waiting = Some(waiting)
+	return r
+}
+
+func (r *Rollout) refuse(node, reason, enforcing string) {
+	i := slices.IndexFunc(r.Refusals, func(other Refusal) bool { return other.Reason == reason && other.Enforcing == enforcing })
+	if i < 0 {
+		i, r.Refusals = len(r.Refusals), append(r.Refusals, Refusal{Reason: reason, Enforcing: enforcing})
+	}
+	r.Refusals[i].Nodes = append(r.Refusals[i].Nodes, node)
+}

@@ -1,0 +1,100 @@
+package overview
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	cmtypes "github.com/cilium/cilium/pkg/clustermesh/types"
+	"github.com/cilium/cilium/pkg/kvstore"
+
+	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/identities"
+	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+const costliestShown = 5
+
+// Workload is the allocations that share an identity. A group has several while a change of its meta rolls out.
+type Workload struct {
+	Name
+	Identity uint64   `json:"identity,omitempty"`
+	Labels   []string `json:"labels"`
+}
+
+// NewWorkload names a label set after the labels that netreap gives.
+func NewWorkload(labels []string) Workload {
+	value := func(key string) string {
+		for _, label := range labels {
+			if value, ok := strings.CutPrefix(label, workload.SourceNetreap+":"+key+"="); ok {
+				return value
+			}
+		}
+		return ""
+	}
+	return Workload{Name: Name{value(workload.KeyNamespace), value(workload.KeyJob), value(workload.KeyGroup)}, Labels: labels}
+}
+
+// Peer is the workload as pkg/explain takes it.
+func (w Workload) Peer() explain.Peer { return explain.Peer{Labels: w.Labels} }
+
+// Identities is the use of a cluster's identities.
+type Identities struct {
+	Allocated  uint64               `json:"allocated"`
+	Capacity   uint64               `json:"capacity"`
+	CostlyMeta []identities.MetaKey `json:"costlyMeta"`
+	// Running are the workloads that have an endpoint now, by name.
+	Running []Workload `json:"-"`
+	// foreign are the label sets in use that are no job's.
+	foreign [][]string
+}
+
+// Identities reads the agents' allocator. It knows what runs, and with which labels, and needs no right in Nomad.
+func (s Stores) Identities(ctx context.Context) (Identities, error) {
+	var config cmtypes.CiliumClusterConfig
+	entry, err := s.KV.Get(ctx, kvstore.ClusterConfigPrefix+"/"+string(s.Cluster))
+	if err == nil {
+		err = json.Unmarshal(entry.Value, &config)
+	}
+	first, last := identities.Range(config)
+	// Without the cluster's config, its range is unknown and all identities count.
+	everyCluster := errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDenied)
+	if err != nil && !everyCluster {
+		return Identities{}, fmt.Errorf("reading the cluster's config: %w", err)
+	}
+	snapshot, err := identities.Read(ctx, s.KV, s.KV.Kind())
+	if err != nil {
+		return Identities{}, fmt.Errorf("reading the identities: %w", err)
+	}
+	number := func(identity store.Entry) uint64 {
+		n, _ := strconv.ParseUint(path.Base(identity.Key), 10, 64) // Anything else is 0, outside every range.
+		return n
+	}
+	snapshot.Identities = slices.DeleteFunc(snapshot.Identities, func(identity store.Entry) bool {
+		return number(identity) < first && (!everyCluster || number(identity) == 0) || number(identity) > last && !everyCluster
+	})
+	costly := snapshot.CostlyMeta()
+	result := Identities{
+		Allocated: uint64(len(snapshot.Identities)), Capacity: last - first + 1,
+		CostlyMeta: append([]identities.MetaKey{}, costly[:min(len(costly), costliestShown)]...),
+	}
+	for _, identity := range snapshot.Used() {
+		w := NewWorkload(snapshot.Labels(identity))
+		if w.Identity = number(identity); w.Job == "" {
+			result.foreign = append(result.foreign, w.Labels)
+		} else {
+			result.Running = append(result.Running, w)
+		}
+	}
+	slices.SortFunc(result.Running, func(a, b Workload) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Identity, b.Identity))
+	})
+	return result, nil
+}
