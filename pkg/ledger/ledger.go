@@ -8,11 +8,9 @@ import (
 	"cmp"
 	"hash/maphash"
 	"maps"
-	"runtime"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policydir"
 	"github.com/netreap/netreap/pkg/report"
@@ -87,8 +85,8 @@ func (l *Ledger) Adopt(record policydir.Record) bool {
 // Apply takes one step of a source's watch.
 func (l *Ledger) Apply(sourceName string, update store.Update) []Change {
 	source := l.sources[sourceName]
-	if update.Full {
-		source.listed = true
+	source.listed = source.listed || update.Full
+	if update.Full && len(source.stored) > 0 {
 		present := make(map[string]bool, len(update.Entries))
 		for _, entry := range update.Entries {
 			present[entry.Key] = true
@@ -104,7 +102,7 @@ func (l *Ledger) Apply(sourceName string, update store.Update) []Change {
 	}
 	source.revision = update.Revision
 
-	var fresh []store.Entry
+	fresh := make([]store.Entry, 0, len(update.Entries))
 	for _, entry := range update.Entries {
 		source.sealed = source.sealed || entry.Key == source.Seal
 		id, ok := source.Identify(entry)
@@ -123,17 +121,7 @@ func (l *Ledger) Apply(sourceName string, update store.Update) []Change {
 	}
 
 	verdicts := make([]verdict, len(fresh))
-	var parsers errgroup.Group
-	workers := min(runtime.GOMAXPROCS(0), len(fresh))
-	for worker := range workers {
-		parsers.Go(func() error {
-			for i := worker; i < len(fresh); i += workers {
-				verdicts[i] = judge(source.Source, fresh[i], l.agent)
-			}
-			return nil
-		})
-	}
-	_ = parsers.Wait()
+	parallel.Each(len(fresh), func(i int) { verdicts[i] = judge(source.Source, fresh[i], l.agent) })
 
 	changes := make([]Change, len(fresh))
 	for i, entry := range fresh {

@@ -101,7 +101,7 @@ func (a Agent) refusesSelectors(selectors ...Selector) string {
 	}
 	for _, selector := range selectors {
 		for _, term := range selector.terms() {
-			if len(validation.IsQualifiedName(strings.Replace(term.Key, ":", ".", 1))) > 0 {
+			if key := strings.Replace(term.Key, ":", ".", 1); !isPlainName(key) && len(validation.IsQualifiedName(key)) > 0 {
 				return a.since(20, fmt.Sprintf("the label key %q, which with its source is no Kubernetes label key,", term.Key))
 			}
 		}

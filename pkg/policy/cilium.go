@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"unicode"
@@ -28,11 +29,14 @@ var permitAll = sync.OnceFunc(func() {
 // sanitize runs Cilium's own validation.
 func sanitize(rule Rule) error {
 	permitAll()
-	var theirs [1]api.Rule
-	if err := json.Unmarshal(Rules{rule}.JSON(), &theirs); err != nil {
-		return err
+	theirs, common := convertCommon(rule)
+	if !common {
+		var err error
+		if theirs, err = convert(rule); err != nil {
+			return err
+		}
 	}
-	return theirs[0].Sanitize()
+	return theirs.Sanitize()
 }
 
 // Manifest wraps the result of ForDirectory in a cluster-wide manifest: YAML in
@@ -45,7 +49,12 @@ func (rs Rules) Manifest(name string) []byte {
 		}
 		out = append(out, '\n')
 		array := rs[i : i+1].JSON()
-		for _, r := range string(array[1 : len(array)-1]) {
+		rule := array[1 : len(array)-1]
+		if isPrintable(rule) {
+			out = append(out, rule...)
+			continue
+		}
+		for _, r := range string(rule) {
 			if r < unicode.MaxASCII {
 				out = append(out, byte(r))
 			} else {
@@ -54,6 +63,10 @@ func (rs Rules) Manifest(name string) []byte {
 		}
 	}
 	return append(out, "\n]}\n"...)
+}
+
+func isPrintable(encoded []byte) bool {
+	return !slices.ContainsFunc(encoded, func(c byte) bool { return c >= unicode.MaxASCII })
 }
 
 // ReadManifest takes a file of the policy directory through the agent's own

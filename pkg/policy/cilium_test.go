@@ -27,10 +27,10 @@ func jsonPaths(t reflect.Type, prefix string) (paths []string) {
 		return nil
 	}
 	for field := range t.Fields() {
-		name := jsonName(field.Tag)
+		name := readTags(field.Tag).name
 		section, _, _ := strings.Cut(strings.TrimPrefix(prefix, "."), ".")
 		switch {
-		case name == "-" || !field.IsExported() || !(&decoder{section: section}).allows(field.Tag):
+		case name == "-" || !field.IsExported() || !(&decoder{section: section}).allows(readTags(field.Tag)):
 		case field.Anonymous:
 			paths = append(paths, jsonPaths(field.Type, prefix)...)
 		default:

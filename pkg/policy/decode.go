@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
@@ -287,32 +288,49 @@ func (d *decoder) object(node *yaml.Node, v reflect.Value) error {
 
 // field finds a field that is allowed here by name. Its index is -1 when there is none.
 func (d *decoder) field(t reflect.Type, written string) (index int, name string) {
-	for i := range t.NumField() {
-		tag := t.Field(i).Tag
-		if name := jsonName(tag); (name == written || d.legacy && strings.EqualFold(name, written)) && d.allows(tag) {
-			return i, name
+	for i, f := range fieldsOf(t) {
+		if (f.name == written || d.legacy && strings.EqualFold(f.name, written)) && d.allows(f) {
+			return i, f.name
 		}
 	}
 	return -1, ""
 }
 
-func jsonName(tag reflect.StructTag) string {
-	name, _, _ := strings.Cut(tag.Get("json"), ",")
-	return name
+// fieldTags is what a field's tags say: its name, and the sections that it is limited to.
+type fieldTags struct {
+	name string
+	in   []string
 }
 
-func (d *decoder) allows(tag reflect.StructTag) bool {
-	in := tag.Get("in")
-	return in == "" || slices.Contains(strings.Fields(in), d.section)
+func readTags(tag reflect.StructTag) fieldTags {
+	name, _, _ := strings.Cut(tag.Get("json"), ",")
+	return fieldTags{name, strings.Fields(tag.Get("in"))}
 }
+
+// parsedTags memoises fieldsOf.
+var parsedTags sync.Map
+
+func fieldsOf(t reflect.Type) []fieldTags {
+	if fields, ok := parsedTags.Load(t); ok {
+		return fields.([]fieldTags)
+	}
+	var fields []fieldTags
+	for field := range t.Fields() {
+		fields = append(fields, readTags(field.Tag))
+	}
+	parsedTags.Store(t, fields)
+	return fields
+}
+
+func (d *decoder) allows(f fieldTags) bool { return len(f.in) == 0 || slices.Contains(f.in, d.section) }
 
 // unknown explains a field that is not allowed here.
 func (d *decoder) unknown(t reflect.Type, written string) string {
 	written = fmt.Sprintf("%.80s", written)
 	where, nearest, least := "", "", 0
-	for field := range t.Fields() {
-		name := jsonName(field.Tag)
-		if !d.allows(field.Tag) {
+	for _, field := range fieldsOf(t) {
+		name := field.name
+		if !d.allows(field) {
 			if name == written {
 				where = " under " + d.section
 			}

@@ -30,6 +30,14 @@ func assertSafe(t *testing.T, rules Rules) {
 		require.Len(t, imported, len(translated))
 	}
 
+	for _, rule := range rules {
+		if direct, common := convertCommon(rule); common {
+			throughJSON, err := convert(rule)
+			require.NoError(t, err)
+			require.Equal(t, throughJSON, direct)
+		}
+	}
+
 	sent := rules.ForREST("a").JSON()
 	named, others, err := RESTGroups(sent)
 	require.NoError(t, err)

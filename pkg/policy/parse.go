@@ -34,7 +34,7 @@ func Parse(data []byte) (Parsed, error) {
 	if len(docs) == 0 {
 		return Parsed{}, &Error{Cause: `it is empty; write [] to say "no rules"`}
 	}
-	var d decoder
+	d := decoder{path: make([]step, 0, 16)}
 	rules := Rules{}
 	for _, doc := range docs {
 		var more Rules

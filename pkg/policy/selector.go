@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -12,6 +11,8 @@ const reserved = "reserved:"
 func canonicalKey(key string) string {
 	source, name, found := strings.Cut(key, ":")
 	switch {
+	case found && source != "" && !strings.ContainsAny(source, "$.") && !strings.Contains(name, "="):
+		return key
 	case strings.HasPrefix(key, "$"):
 		source, name = "reserved", key[1:]
 	case !found && strings.HasPrefix(key, "reserved."):
@@ -35,7 +36,7 @@ func (s Selector) canonical() Selector {
 		return out
 	}
 	out.MatchLabels = make(map[string]string, len(s.MatchLabels))
-	for _, written := range slices.Sorted(maps.Keys(s.MatchLabels)) {
+	for _, written := range s.labelKeys() {
 		key, value := canonicalKey(written), s.MatchLabels[written]
 		if other, taken := out.MatchLabels[key]; taken && other != value {
 			out = out.and(Expression{key, In, []string{value}})
@@ -44,6 +45,28 @@ func (s Selector) canonical() Selector {
 		}
 	}
 	return out
+}
+
+// labelKeys lists the keys of MatchLabels as they are written, in order.
+func (s Selector) labelKeys() []string {
+	keys := make([]string, 0, len(s.MatchLabels))
+	for key := range s.MatchLabels {
+		keys = append(keys, key)
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// isPlainName spares most names Kubernetes' regular expressions: one that it
+// accepts is both a label's key and a label's value.
+func isPlainName(name string) bool {
+	for i, c := range []byte(name) {
+		alphanumeric := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		if !alphanumeric && (i == 0 || i == len(name)-1 || c != '-' && c != '_' && c != '.') {
+			return false
+		}
+	}
+	return name != "" && len(name) <= 63
 }
 
 // and adds the terms that s does not have yet.
@@ -60,7 +83,7 @@ func (s Selector) and(terms ...Expression) Selector {
 // terms lists all terms as expressions with canonical keys, in a fixed order.
 func (s Selector) terms() []Expression {
 	terms := make([]Expression, 0, len(s.MatchLabels)+len(s.MatchExpressions))
-	for _, key := range slices.Sorted(maps.Keys(s.MatchLabels)) {
+	for _, key := range s.labelKeys() {
 		terms = append(terms, Expression{canonicalKey(key), In, []string{s.MatchLabels[key]}})
 	}
 	for _, e := range s.MatchExpressions {

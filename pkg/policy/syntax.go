@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
@@ -31,6 +32,9 @@ func decodeText(data []byte) ([]byte, error) {
 	if len(data) > MaxSize {
 		return nil, &Error{Cause: fmt.Sprintf("it is larger than the limit of %d MiB; split it", MaxSize>>20)}
 	}
+	if utf8.Valid(data) && !bytes.HasPrefix(data, []byte("\ufeff")) {
+		return data, nil
+	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	if err != nil {
 		return nil, &Error{Cause: "it is not text: " + err.Error()}
@@ -43,6 +47,10 @@ func documents(text []byte) ([]*yaml.Node, error) {
 	start := bytes.TrimSpace(text)
 	if !bytes.HasPrefix(start, []byte("[")) && !bytes.HasPrefix(start, []byte("{")) {
 		return yamlDocuments(text)
+	}
+	if json.Valid(text) {
+		doc, err := validJSON(string(text))
+		return []*yaml.Node{doc}, err
 	}
 	docs, err := jsonDocuments(text)
 	if err != nil && !errors.As(err, new(limitError)) {

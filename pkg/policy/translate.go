@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/netreap/netreap/pkg/internal/parallel"
 )
 
 const (
@@ -81,12 +83,12 @@ func RESTGroups(agentJSON []byte) (named map[string]Rules, others []json.RawMess
 			return nil, nil, fmt.Errorf("reading the agent's rules: %w", err)
 		}
 	}
+	// Others' rules need not fit Rule, and encoding/json still fills in the labels.
+	rules, errs := make(Rules, len(all)), make([]error, len(all))
+	parallel.Each(len(all), func(i int) { errs[i] = json.Unmarshal(all[i], &rules[i]) })
 	named = map[string]Rules{}
 	for i, raw := range all {
-		// Others' rules need not fit Rule, and encoding/json still fills in the labels.
-		var rule Rule
-		err := json.Unmarshal(raw, &rule)
-		at := -1
+		rule, err, at := rules[i], errs[i], -1
 		for j, label := range rule.Labels {
 			if label.Source == nameSource && label.Key == nameKey {
 				at = j

@@ -3,7 +3,6 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -108,7 +107,7 @@ func (s Selector) validateOwnKeys() error {
 
 // validateSpelling refuses a key such as "tier=web", which agent 1.15 cuts short.
 func (s Selector) validateSpelling() error {
-	keys := slices.Sorted(maps.Keys(s.MatchLabels))
+	keys := s.labelKeys()
 	for _, e := range s.MatchExpressions {
 		keys = append(keys, e.Key)
 	}
@@ -117,7 +116,7 @@ func (s Selector) validateSpelling() error {
 	}
 	for _, term := range s.terms() {
 		for _, value := range term.Values {
-			if len(validation.IsValidLabelValue(value)) > 0 {
+			if !isPlainName(value) && len(validation.IsValidLabelValue(value)) > 0 {
 				return fmt.Errorf("no selector can name the value %q of %q: use at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end", value, term.Key)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
@@ -44,7 +45,7 @@ func Open(path string) (*Dir, error) {
 	for i := range fileCount {
 		d.files = append(d.files, &file{index: i, path: filepath.Join(path, baseName(i)+".yaml"), records: map[string]Record{}, leaving: map[string]Record{}})
 	}
-	inParallel(d.files, (*file).load)
+	parallel.Each(fileCount, func(i int) { d.files[i].load() })
 	d.loadCompletion()
 	d.removeStaleTemps(entries)
 	return d, nil
@@ -213,10 +214,11 @@ func (d *Dir) Repair() error {
 	return errors.Join(errs...)
 }
 
-// inParallel uses every core, with one more worker to fill the waits for the disk.
+// inParallel leaves one core to the agent, which reads each file as it
+// appears, one at a time, and takes as long over it as a worker does.
 func inParallel(files []*file, do func(*file)) {
 	var group errgroup.Group
-	group.SetLimit(min(runtime.GOMAXPROCS(0)+1, 8))
+	group.SetLimit(min(max(1, runtime.GOMAXPROCS(0)-1), 8))
 	for _, f := range files {
 		group.Go(func() error { do(f); return nil })
 	}

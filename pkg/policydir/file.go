@@ -25,10 +25,12 @@ type file struct {
 	leaving    map[string]Record // deleted, but still on disk
 	generation uint64
 	onDisk     digest
-	dirty      bool  // its bytes may have to change
-	gaining    bool  // a record was set since the last write
-	lost       bool  // changed or deleted by someone else, and not rewritten yet
-	damage     error // why its records cannot be read
+	// recordsOnDisk is the checksum of the records as of the last write, and zero before it.
+	recordsOnDisk digest
+	dirty         bool  // its bytes may have to change
+	gaining       bool  // a record was set since the last write
+	lost          bool  // changed or deleted by someone else, and not rewritten yet
+	damage        error // why its records cannot be read
 }
 
 func (f *file) load() {
@@ -75,17 +77,15 @@ func (f *file) write(agent policy.Agent, keepLeaving bool) (written bool, err er
 		return false, err
 	}
 	needless := len(all) == 0 && f.generation == 0 && !f.lost
-	if !needless && (f.onDisk == digest{} || f.onDisk != sha256.Sum256(c.bytes(f.generation))) {
+	if !needless && !f.holds(c) {
 		generation := max(f.generation+1, uint64(time.Now().UnixMicro()))
 		data := c.bytes(generation)
-		if _, err := policy.ReadManifest(data, agent); err != nil {
-			return false, fmt.Errorf("the agent would exit on it: %w", err)
-		}
-		if err := replace(f.path, data); err != nil {
+		if err := replaceIf(f.path, data, func() error { return checkReadable(data, agent) }); err != nil {
 			return false, err
 		}
 		f.generation, f.onDisk, written = generation, sha256.Sum256(data), true
 	}
+	f.recordsOnDisk = c.sum
 	f.gaining, f.lost = false, false
 	if f.dirty = keepLeaving && len(f.leaving) > 0; !f.dirty {
 		f.leaving = map[string]Record{}
@@ -93,14 +93,39 @@ func (f *file) write(agent policy.Agent, keepLeaving bool) (written bool, err er
 	return written, nil
 }
 
+// holds says whether the file is c already. When the records have changed, that takes no rendering.
+func (f *file) holds(c content) bool {
+	if f.onDisk == (digest{}) || (f.recordsOnDisk != digest{} && f.recordsOnDisk != c.sum && !f.lost) {
+		return false
+	}
+	return f.onDisk == sha256.Sum256(c.bytes(f.generation))
+}
+
+func checkReadable(data []byte, agent policy.Agent) error {
+	if _, err := policy.ReadManifest(data, agent); err != nil {
+		return fmt.Errorf("the agent would exit on it: %w", err)
+	}
+	return nil
+}
+
 // replace swaps a file's content in one step, through a name that the agent does not read.
 func replace(path string, data []byte) error {
+	return replaceIf(path, data, func() error { return nil })
+}
+
+// replaceIf is replace, unless check fails. The disk works while check does.
+func replaceIf(path string, data []byte, check func() error) error {
 	temp, err := os.CreateTemp(filepath.Dir(path), tempPattern)
 	if err != nil {
 		return err
 	}
-	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Chmod(0o644), temp.Sync(), temp.Close()); err == nil {
+	stored := make(chan error)
+	go func() {
+		_, err := temp.Write(data)
+		stored <- errors.Join(err, temp.Chmod(0o644), temp.Sync(), temp.Close())
+	}()
+	checked := check()
+	if err = errors.Join(checked, <-stored); err == nil {
 		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {

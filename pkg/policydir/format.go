@@ -47,11 +47,12 @@ func baseName(index int) string { return fmt.Sprintf("netreap-%02d", index) }
 type content struct {
 	index   int
 	records []byte
+	sum     digest // of records
 	rules   policy.Rules
 }
 
 func render(index int, records []Record, agent policy.Agent) (content, error) {
-	c := content{index: index}
+	c := content{index: index, rules: make(policy.Rules, 0, len(records)+1)}
 	for _, r := range records {
 		rules, err := policy.Decode(r.Rules)
 		if err != nil {
@@ -67,11 +68,12 @@ func render(index int, records []Record, agent policy.Agent) (content, error) {
 		}
 		c.records = append(c.records, '\n')
 	}
+	c.sum = sha256.Sum256(c.records)
 	return c, nil
 }
 
 func (c content) bytes(generation uint64) []byte {
-	header := fmt.Appendf(nil, headerFormat, formatVersion, generation, sha256.Sum256(c.records))
+	header := fmt.Appendf(nil, headerFormat, formatVersion, generation, c.sum)
 	manifest := append(c.rules, markerRule(c.index, generation)).Manifest(baseName(c.index))
 	return bytes.Join([][]byte{header, c.records, manifest}, nil)
 }

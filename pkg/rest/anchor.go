@@ -36,8 +36,12 @@ func (s *Sink) adoptUnlabelled(ctx context.Context, additions []write) ([]write,
 		return additions, nil
 	}
 	single := additions[at]
+	rules, err := policy.Decode(single.json)
+	if err != nil {
+		return nil, err
+	}
 	ours := map[string]bool{}
-	for _, rule := range single.rules {
+	for _, rule := range rules {
 		ours[string(policy.Rules{rule}.JSON())] = true
 	}
 	// The agent's rules are read afresh, since all of them are about to be sent back.

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
@@ -65,10 +66,14 @@ func (s *Sink) Read(ctx context.Context) (map[string]policy.Rules, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the agent's rules: %w", err)
 	}
-	s.have = make(map[string]digest, len(held))
 	for id, rules := range held {
 		held[id] = slices.DeleteFunc(rules, isAnchor)
-		s.have[id] = sha256.Sum256(held[id].ForREST(id).JSON())
+	}
+	ids, digests := slices.Collect(maps.Keys(held)), make([]digest, len(held))
+	parallel.Each(len(ids), func(i int) { digests[i] = sha256.Sum256(held[ids[i]].ForREST(ids[i]).JSON()) })
+	s.have = make(map[string]digest, len(held))
+	for i, id := range ids {
+		s.have[id] = digests[i]
 	}
 	for id := range s.want {
 		s.dirty[id] = struct{}{}
@@ -93,10 +98,30 @@ func (s *Sink) Clear(ctx context.Context) error {
 	return err
 }
 
+// write is a policy as the agent is to get it. It has no JSON when the agent is to hold no rules for it.
 type write struct {
-	id    string
-	rules policy.Rules
-	json  []byte
+	id     string
+	json   []byte
+	digest digest
+}
+
+func (s *Sink) prepare(id string) (write, error) {
+	stored, wanted := s.want[id]
+	if !wanted {
+		return write{id: id}, nil
+	}
+	rules, err := policy.Decode(stored)
+	if err != nil {
+		return write{}, fmt.Errorf("policy %q: %w", id, err)
+	}
+	if rules.Check(s.features) != nil {
+		rules = rules.Narrow(s.features)
+	}
+	if rules = rules.ForREST(id); len(rules) == 0 {
+		return write{id: id}, nil
+	}
+	encoded := rules.JSON()
+	return write{id, encoded, sha256.Sum256(encoded)}, nil
 }
 
 // Flush writes what differs: additions in one request, then each replacement
@@ -147,21 +172,18 @@ func refused(err error) bool {
 }
 
 func (s *Sink) plan() (additions, replacements []write, removals []string, err error) {
-	for _, id := range slices.Sorted(maps.Keys(s.dirty)) {
-		w := write{id: id}
-		if stored, wanted := s.want[id]; wanted {
-			rules, decodeErr := policy.Decode(stored)
-			if decodeErr != nil {
-				err = errors.Join(err, fmt.Errorf("policy %q: %w", id, decodeErr))
-				continue
-			}
-			w.rules = rules.Narrow(s.features).ForREST(id)
-			w.json = w.rules.JSON()
+	ids := slices.Sorted(maps.Keys(s.dirty))
+	writes, errs := make([]write, len(ids)), make([]error, len(ids))
+	parallel.Each(len(ids), func(i int) { writes[i], errs[i] = s.prepare(ids[i]) })
+	for i, id := range ids {
+		w := writes[i]
+		if errs[i] != nil {
+			continue
 		}
 		switch have, held := s.have[id]; {
-		case held && len(w.rules) == 0:
+		case held && w.json == nil:
 			removals = append(removals, id)
-		case len(w.rules) == 0 || have == sha256.Sum256(w.json):
+		case w.json == nil || have == w.digest:
 			delete(s.dirty, id)
 		case held:
 			replacements = append(replacements, w)
@@ -169,7 +191,7 @@ func (s *Sink) plan() (additions, replacements []write, removals []string, err e
 			additions = append(additions, w)
 		}
 	}
-	return additions, replacements, removals, err
+	return additions, replacements, removals, errors.Join(errs...)
 }
 
 // settle records the outcome of a request that carried writes.
@@ -182,10 +204,10 @@ func (s *Sink) settle(writes ...write) func(uint64, error) error {
 		}
 		for _, w := range writes {
 			delete(s.dirty, w.id)
-			if len(w.rules) == 0 {
+			if w.json == nil {
 				delete(s.have, w.id)
 			} else {
-				s.have[w.id] = sha256.Sum256(w.json)
+				s.have[w.id] = w.digest
 			}
 		}
 		// A gap means that someone else has written too, which Recheck would no longer see.
@@ -199,7 +221,7 @@ func (s *Sink) replace(ctx context.Context, w write) (uint64, error) {
 	if !strings.Contains(w.id, ",") && strings.TrimSpace(w.id) == w.id {
 		return s.client.ReplaceLabelled(ctx, labelPrefix+w.id, w.json)
 	}
-	return s.client.ReplaceAlike(ctx, append(policy.Rules{anchor()}.ForREST(w.id), w.rules...).JSON())
+	return s.client.ReplaceAlike(ctx, join([]write{{json: policy.Rules{anchor()}.ForREST(w.id).JSON()}, w}))
 }
 
 // join makes one JSON array of the writes' arrays.
