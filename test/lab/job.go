@@ -108,9 +108,10 @@ func (l *Lab) RunJob(ctx context.Context, job Job) ([]Alloc, error) {
 	return l.Allocs(ctx, job)
 }
 
-// StopJob stops and purges a job, and does not wait.
+// StopJob stops a job, and does not wait. It does not purge it, since a client
+// can miss the stop of a purged job and keep running it.
 func (l *Lab) StopJob(ctx context.Context, job Job) error {
-	_, _, err := l.Nomad.Jobs().Deregister(job.ID, true, (&nomad.WriteOptions{Namespace: job.Namespace}).WithContext(ctx))
+	_, _, err := l.Nomad.Jobs().Deregister(job.ID, false, (&nomad.WriteOptions{Namespace: job.Namespace}).WithContext(ctx))
 	return err
 }
 

@@ -150,14 +150,9 @@ func (l *Lab) installPrograms() (err error) {
 	if l.workload, err = l.build("workload", "./test/lab/workload", ""); err != nil {
 		return err
 	}
-	if l.opts.CNIConfig != "" {
-		return nil
+	if l.opts.CNIConfig == "" {
+		l.opts.CNIConfig, err = repoFile("nomad/cilium.conflist")
 	}
-	conflist, err := repoFile("nomad/cilium.conflist")
-	if errors.Is(err, os.ErrNotExist) {
-		conflist, err = PlainCNI, nil
-	}
-	l.opts.CNIConfig = conflist
 	return err
 }
 
