@@ -102,7 +102,8 @@ func yamlDocuments(text []byte) (docs []*yaml.Node, err error) {
 // likelyCause names the first trace of an editor or a web page, for which YAML's own messages are obscure.
 func likelyCause(text []byte) string {
 	for i, line := range strings.Split(string(text), "\n") {
-		content, cause := strings.TrimLeft(line, " "), ""
+		var cause string
+		content := strings.TrimLeft(line, " ")
 		switch {
 		case strings.HasPrefix(content, "```"):
 			cause = "is a Markdown fence"
