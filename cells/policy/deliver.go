@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/netreap/netreap/pkg/ledger"
@@ -60,7 +61,9 @@ func (s *session) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.inherited = make(map[string]bool, len(held))
 	for id, rules := range held {
+		s.inherited[id] = true
 		source, key := ledger.Origin(id, s.sources)
 		record := policydir.Record{ID: id, Source: source, Key: key, Legacy: true, Rules: rules.JSON()}
 		if s.ledger.Adopt(record) {
@@ -106,25 +109,41 @@ func (s *session) recheck(ctx context.Context) {
 	s.dirty = true
 }
 
+// deliver clears dirty once the agent has been given everything.
 func (s *session) deliver(ctx context.Context) error {
-	if s.agent.ReadsDirectory {
-		if s.dir == nil {
-			return nil
-		}
+	switch {
+	case s.dirty && s.agent.ReadsDirectory && s.dir != nil:
 		if err := s.writeDirectory(s.agent.Features); err != nil {
 			return err
 		}
 		s.announce(delivery{marks: s.dir.Marks()})
-		s.dirty = false
-		return nil
+	case s.dirty && !s.agent.ReadsDirectory && s.adopted:
+		return s.send(ctx)
 	}
-	if !s.adopted {
-		return nil
+	return nil
+}
+
+func (s *session) send(ctx context.Context) error {
+	if len(s.inherited) > 0 {
+		// The agent's rules may be newer than the files, say after a spell under
+		// the older Netreap. Only the store can tell, so they stay until it has.
+		if !s.ledger.Complete() {
+			lacks := func(r policydir.Record) bool { return !s.inherited[r.ID] && string(r.Rules) != "[]" }
+			if !slices.ContainsFunc(s.ledger.Records(), lacks) {
+				s.announce(delivery{})
+			}
+			return nil
+		}
+		for _, record := range s.ledger.Missing() {
+			if !s.inherited[record.ID] {
+				s.rest.Delete(record.ID)
+			}
+		}
+		s.inherited = nil
 	}
 	revision, err := s.rest.Flush(ctx)
 	if err == nil {
 		s.announce(delivery{revision: revision})
-		s.dirty = false
 	}
 	if s.dir == nil {
 		return err
@@ -136,7 +155,7 @@ func (s *session) deliver(ctx context.Context) error {
 }
 
 func (s *session) writeDirectory(reader policy.Agent) error {
-	if s.ledger.Complete() && len(s.dir.Damaged()) > 0 {
+	if (s.complete || s.ledger.Complete()) && len(s.dir.Damaged()) > 0 {
 		if err := s.dir.Repair(); err != nil {
 			return fmt.Errorf("repairing the policy directory: %w", err)
 		}
@@ -153,11 +172,16 @@ func (s *session) writeDirectory(reader policy.Agent) error {
 func (s *session) announce(d delivery) {
 	s.complete = s.complete || s.ledger.Complete()
 	d.full, d.policies, d.problems, d.sources = s.complete, s.ledger.Len(), s.ledger.Problems(), s.ledger.Settled()
+	if len(s.inherited) > 0 && !s.agent.ReadsDirectory {
+		// Nothing from the sources has been sent yet.
+		d.sources = nil
+	}
 	for name, source := range d.sources {
 		source.Store = s.storeOf(name).Kind()
 		d.sources[name] = source
 	}
 	s.sequence++
+	s.dirty = false
 	d.sequence, d.at = s.sequence, time.Now()
 	s.delivered.Set(d)
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,11 +27,11 @@ const (
 )
 
 // removeMissing ends the policies that are certainly gone, and says when to look again.
-func (s *session) removeMissing(ctx context.Context) (time.Duration, error) {
+func (s *session) removeMissing(ctx context.Context, loaded uint64) (time.Duration, error) {
 	if !s.ledger.Complete() {
 		return 0, nil
 	}
-	if s.agent.ReadsDirectory && s.adopted {
+	if s.agent.ReadsDirectory && s.adopted && loaded == s.sequence {
 		// The directory is confirmed, so what an earlier operator sent by REST can go.
 		if err := s.rest.Clear(ctx); err != nil {
 			return 0, err
@@ -57,7 +58,7 @@ func (s *session) removeMissing(ctx context.Context) (time.Duration, error) {
 	}
 	s.Report.Hold(s.guard.Kind, s.guard.Hold())
 
-	kept, err := s.removeIfAbsent(ctx, due)
+	kept, err := s.removeIfAbsent(ctx, s.afterAdditions(due, loaded))
 	switch err = errors.Join(reviewErr, err); {
 	case len(missing) == 0:
 		return 0, err
@@ -65,6 +66,17 @@ func (s *session) removeMissing(ctx context.Context) (time.Duration, error) {
 		return keptLook, err
 	}
 	return graceLook, err
+}
+
+// afterAdditions keeps those of due for which the agent has confirmed all that
+// was delivered before, so that renaming a policy leaves no gap.
+func (s *session) afterAdditions(due []policydir.Record, loaded uint64) []policydir.Record {
+	before := s.dueAfter
+	s.dueAfter = make(map[string]uint64, len(due))
+	return slices.DeleteFunc(due, func(record policydir.Record) bool {
+		s.dueAfter[record.ID] = cmp.Or(before[record.ID], s.sequence)
+		return loaded < s.dueAfter[record.ID]
+	})
 }
 
 // learnWhoDeleted finds the missing policies that `netreap policy` deleted.

@@ -40,9 +40,13 @@ type session struct {
 	rest *rest.Sink
 	// adopted says that the rules which the agent already held are in the ledger.
 	adopted bool
-	denied  map[string]bool
+	// inherited are the policies that the agent held then, until the sources have been read.
+	inherited map[string]bool
+	denied    map[string]bool
 	// sanctioned remembers, for each missing policy, whether `netreap policy` deleted it.
 	sanctioned map[string]bool
+	// dueAfter is, for each policy that may go, the delivery that the agent must confirm first.
+	dueAfter map[string]uint64
 
 	updates chan sourceUpdate
 	// dirty says that there is something to deliver or to report.
@@ -158,20 +162,18 @@ func (s *session) work(ctx context.Context) {
 	}
 }
 
-// step delivers what has changed. Removals wait until the agent has confirmed
-// every addition, so that renaming a policy leaves no gap.
+// step delivers what has changed, and only then turns to removals.
 func (s *session) step(ctx context.Context, loaded uint64) (again time.Duration, err error) {
 	opened := errors.Join(s.openDirectory(), s.adopt(ctx))
 	for range len(s.updates) {
 		s.apply(<-s.updates)
 	}
-	if !s.dirty && loaded == s.sequence {
-		again, err = s.removeMissing(ctx)
-	}
-	if s.dirty {
+	delivered := s.deliver(ctx)
+	if !s.dirty {
+		again, err = s.removeMissing(ctx, loaded)
 		err = errors.Join(err, s.deliver(ctx))
 	}
-	return again, errors.Join(opened, err)
+	return again, errors.Join(opened, delivered, err)
 }
 
 func (s *session) apply(update sourceUpdate) {

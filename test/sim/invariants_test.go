@@ -234,6 +234,26 @@ func TestRulesOfTheOlderNetreapAreAdopted(t *testing.T) {
 	s.requireVerdicts(t, true, false)
 }
 
+func TestOldFilesDoNotUndoNewerRules(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 15)
+	s.commit(putOp("web", allow("web", "stranger")), putOp("gone", allow("web", "stranger")))
+	s.restartOperator()
+	s.awaitVerdicts(false, true)
+	require.NoError(t, s.StopOperator())
+
+	s.commit(putOp("web", allow("web", "friend")), deleteOp("gone"))
+	s.restartOperator("--policy-dir", t.TempDir())
+	s.awaitVerdicts(true, false)
+	s.awaitCurrent()
+	require.NoError(t, s.StopOperator())
+
+	writes := s.Agent.Writes()
+	s.restartOperator()
+	s.awaitCurrent()
+	require.Equal(t, writes, s.Agent.Writes())
+}
+
 func TestAnAgentWithNoWayInNamesTheFlag(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 20)
