@@ -1,0 +1,193 @@
+//go:build faults
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	consul "github.com/hashicorp/consul/api"
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/test/lab"
+	"github.com/netreap/netreap/test/tools"
+)
+
+const (
+	// namespace is not the operator's, whose identity may read its own without any ACL policy.
+	namespace = "shop"
+	names     = keys.Cluster("default")
+	// grace is housekeeping's, short enough for a fault to outlast it.
+	grace = 10 * time.Second
+
+	consulAccessor, consulSecret = "00000000-0000-4000-8000-0000000000a1", "00000000-0000-4000-8000-0000000000a2"
+)
+
+// moreNomadServers takes a number from 2, and the ports that go with it.
+const moreNomadServers = `
+name                 = "server%[1]d"
+data_dir             = "/var/lib/nomad%[1]d"
+disable_update_check = true
+ports {
+  http = %[2]d
+  rpc  = %[3]d
+  serf = %[4]d
+}
+server {
+  bootstrap_expect = 0
+  heartbeat_grace  = "2m"
+  enabled          = true
+  server_join { retry_join = ["` + lab.HubIP + `:4648"] }
+}
+advertise {
+  http = "` + lab.HubIP + `"
+  rpc  = "` + lab.HubIP + `"
+  serf = "` + lab.HubIP + `"
+}
+acl { enabled = true }
+consul {
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}
+`
+
+// cluster is a lab with the shipped operator job, standing jobs and changing policies.
+type cluster struct {
+	*lab.Lab
+	setup    setup
+	policies *policies
+	result   *result
+
+	nomadServers []*lab.Daemon
+	proxies      map[*lab.Node]*agentProxy
+	// ruleless is true from the restart of an agent that keeps no rules, until convergence.
+	ruleless map[*lab.Node]*atomic.Bool
+
+	webs                 []lab.Alloc
+	db, friend, stranger lab.Alloc
+	// born is each standing allocation's endpoint, as it was before any fault.
+	born map[string]endpoint
+	// logRead is how much of each operator's log has been judged.
+	logRead map[*lab.Node]int
+}
+
+func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
+	ctx := t.Context()
+	l := lab.Start(t, lab.Options{Nodes: nodeCount, Agent: s.agent, WithConsul: s.policies == lab.Consul, NomadACL: true, Range: prepareNode})
+	c := &cluster{
+		Lab: l, setup: s, result: newResult(), nomadServers: []*lab.Daemon{l.NomadServer},
+		policies: &policies{store: plainEtcd{l.Etcd}, random: rand.New(rand.NewPCG(seed, 1))},
+		proxies:  map[*lab.Node]*agentProxy{}, ruleless: map[*lab.Node]*atomic.Bool{}, born: map[string]endpoint{}, logRead: map[*lab.Node]int{},
+	}
+	for _, node := range l.Nodes {
+		c.proxies[node], c.ruleless[node] = startAgentProxy(t, node), new(atomic.Bool)
+	}
+	if slices.ContainsFunc(rounds, func(r round) bool { return r.has(rollingRestart) }) {
+		c.addNomadServers(t)
+	}
+	l.OperatorEnv = map[string]string{"CILIUM_SOCK": proxySocket}
+	args := []string{"--gc-interval=3s", "--gc-grace=" + grace.String()}
+	if s.policies == lab.Consul {
+		c.policies.store, l.OperatorEnv[consul.HTTPTokenEnvName] = plainConsul{l.Consul}, consulSecret
+		args = append(args, "--policy-store=consul", "--policy-store-opts=consul.address="+lab.ConsulAddr)
+	}
+	require.NoError(t, c.grantRights())
+	require.NoError(t, c.policies.change(ctx, func() {}))
+	require.NoError(t, l.RunOperator(ctx, args...))
+
+	near, far := l.Nodes[0], l.Nodes[1]
+	jobs := []lab.Job{
+		{ID: "web", Groups: []lab.Group{{Name: "near", Node: near}, {Name: "far", Node: far}}},
+		{ID: "db", Node: near}, {ID: "friend", Node: near}, {ID: "stranger", Node: far},
+	}
+	var all []lab.Alloc
+	for i := range jobs {
+		jobs[i].Namespace = namespace
+		require.NoError(t, l.Submit(ctx, l.Spec(jobs[i])))
+	}
+	for _, job := range jobs {
+		allocs, err := l.Allocs(ctx, job)
+		require.NoError(t, err)
+		all = append(all, allocs...)
+	}
+	c.webs, c.db, c.friend, c.stranger = all[:2], all[2], all[3], all[4]
+	for _, alloc := range all {
+		require.NoError(t, lab.Await(ctx, "the identity of "+alloc.String(), func() (err error) {
+			c.born[alloc.ID], err = labelledEndpoint(ctx, alloc)
+			return err
+		}))
+	}
+	require.NoError(t, lab.Await(ctx, "the first policies", func() error { return c.reportsAgree(ctx, false) }))
+	return c
+}
+
+// prepareNode gives the policy directory a small file system of its own, which a fault can fill.
+func prepareNode(ctx context.Context, node *lab.Node) (netip.Prefix, error) {
+	_, err := node.Run(ctx, "mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", lab.PolicyDir)
+	return node.Range, err
+}
+
+func nomadServerPort(server int, port uint16) uint16 { return port + 1000*uint16(server) }
+
+func (c *cluster) addNomadServers(t *testing.T) {
+	for i := 1; i < 3; i++ {
+		file := filepath.Join(c.Hub.Dir, fmt.Sprintf("nomad%d.hcl", i+1))
+		config := fmt.Sprintf(moreNomadServers, i+1, nomadServerPort(i, lab.NomadPort), nomadServerPort(i, lab.NomadRPCPort), nomadServerPort(i, 4648))
+		require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
+		server, err := c.Hub.Spawn(fmt.Sprint("nomad", i+1), "nomad", "agent", "-config", file)
+		require.NoError(t, err)
+		c.nomadServers = append(c.nomadServers, server)
+	}
+	require.NoError(t, lab.Await(t.Context(), "three Nomad servers", func() error {
+		raft, err := c.Nomad.Operator().RaftGetConfiguration(nil)
+		if err == nil && len(slices.DeleteFunc(raft.Servers, func(s *nomad.RaftServer) bool { return !s.Voter })) < 3 {
+			return errors.New("not all vote yet")
+		}
+		return err
+	}))
+}
+
+// grantRights gives the operator the shipped Nomad ACL policy, and its Consul token.
+func (c *cluster) grantRights() error {
+	root, err := tools.Root()
+	if err != nil {
+		return err
+	}
+	rules, err := os.ReadFile(filepath.Join(root, "nomad", "acl", "nomad.hcl"))
+	if err != nil {
+		return err
+	}
+	policy := &nomad.ACLPolicy{Name: lab.OperatorJob, Rules: string(rules), JobACL: &nomad.JobACL{Namespace: nomad.DefaultNamespace, JobID: lab.OperatorJob}}
+	if _, err := c.Nomad.ACLPolicies().Upsert(policy, nil); err != nil || c.Consul == nil {
+		return err
+	}
+	if _, _, err := c.Consul.ACL().TokenRead(consulAccessor, nil); err == nil {
+		return nil
+	}
+	_, _, err = c.Consul.ACL().TokenCreate(&consul.ACLToken{AccessorID: consulAccessor, SecretID: consulSecret}, nil)
+	return err
+}
+
+// standingProbes must get their verdicts at every moment.
+func (c *cluster) standingProbes() []probe {
+	near, far := c.webs[0], c.webs[1]
+	return []probe{
+		{c.friend, near, friendPort, true}, {c.friend, far, friendPort, true},
+		{c.friend, near, fragilePort, true}, {c.friend, far, fragilePort, true},
+		{c.friend, near, renamedPort, true}, {c.friend, far, renamedPort, true},
+		{c.stranger, near, friendPort, false}, {c.stranger, far, friendPort, false},
+		{c.friend, c.db, friendPort, true}, {c.stranger, c.db, friendPort, false},
+	}
+}

@@ -1,0 +1,122 @@
+//go:build faults
+
+package faults
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+const (
+	prefix = keys.Policies + "/"
+	// standing begins the name of every policy that is never meant to go.
+	standing = "standing/"
+	fragile  = standing + "fragile"
+
+	// Each policy opens a port of its own on web, so that a probe tells whether it is in force.
+	friendPort, guestPort, fragilePort, renamedPort, burstPort uint16 = 8080, 8081, 8082, 8083, 8999
+	firstToggled, firstFiller, firstMarker                     uint16 = 9000, 9100, 20000
+
+	// The fillers make a wiped prefix exceed the limit on removals.
+	toggled, fillers = 6, 16
+	churnInterval    = 400 * time.Millisecond
+)
+
+func job(id string) string    { return fmt.Sprintf(`{"matchLabels": {"netreap:nomad.job_id": %q}}`, id) }
+func role(name string) string { return fmt.Sprintf(`{"matchLabels": {"nomad:role": %q}}`, name) }
+
+func allow(subject, peer string, port uint16) string {
+	return fmt.Sprintf(`[{"endpointSelector": %s, "ingress": [{"fromEndpoints": [%s], "toPorts": [{"ports": [{"port": "%d", "protocol": "TCP"}]}]}]}]`,
+		subject, peer, port)
+}
+
+// policies is what the store should hold. It changes all the time, and never the standing verdicts.
+type policies struct {
+	store plainStore
+
+	// mu is held while the store is written, and by a fault that needs it left alone.
+	mu               sync.Mutex
+	random           *rand.Rand
+	open             [toggled]bool
+	marker, renaming uint16
+	bad              bool
+}
+
+func (p *policies) wanted() map[string]string {
+	want := map[string]string{
+		// This one is rewritten at each change of the marker, while probes rely on it.
+		standing + "web": fmt.Sprintf(`[{"endpointSelector": %s, "ingress": [
+			{"fromEndpoints": [%s], "toPorts": [{"ports": [{"port": "%d", "protocol": "TCP"}]}]},
+			{"fromEntities": ["world"], "toPorts": [{"ports": [{"port": "%d", "protocol": "TCP"}]}]}]}]`,
+			job("web"), job("friend"), friendPort, firstMarker+p.marker),
+		standing + "db": fmt.Sprintf(`[{"endpointSelector": %s, "ingress": [{"fromEntities": ["all"]}], "ingressDeny": [{"fromEndpoints": [%s]}]}]`,
+			job("db"), job("stranger")),
+		standing + "from-guests":           allow(job("web"), role("guest"), guestPort),
+		standing + "to-guests":             allow(role("guest"), job("friend"), friendPort),
+		fragile:                            allow(job("web"), job("friend"), fragilePort),
+		fmt.Sprint("renamed-", p.renaming): allow(job("web"), job("friend"), renamedPort),
+	}
+	if p.bad {
+		want[fragile] = want[fragile][:len(want[fragile])/2]
+	}
+	for i := range uint16(fillers) {
+		want[fmt.Sprint(standing, "filler-", i)] = allow(job("web"), job("friend"), firstFiller+i)
+	}
+	for i := range uint16(toggled) {
+		if p.open[i] {
+			want[fmt.Sprint("toggled-", i)] = allow(job("web"), job("friend"), firstToggled+i)
+		}
+	}
+	return want
+}
+
+// change applies edit, and makes the store hold what is wanted. After a failure, a later call does.
+func (p *policies) change(ctx context.Context, edit func()) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	edit()
+	return p.write(ctx, p.wanted())
+}
+
+func (p *policies) write(ctx context.Context, want map[string]string) error {
+	stored, err := p.store.list(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	var ops []store.Op
+	for _, entry := range stored {
+		name := entry.Key[len(prefix):]
+		if value, wanted := want[name]; !wanted {
+			ops = append(ops, store.Op{Key: entry.Key, Delete: true})
+		} else if value == string(entry.Value) {
+			delete(want, name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		ops = append(ops, store.Op{Key: prefix + name, Value: []byte(want[name])})
+	}
+	if len(ops) == 0 {
+		return nil
+	}
+	return p.store.commit(ctx, ops...)
+}
+
+// edit rewrites, renames, adds or deletes one policy.
+func (p *policies) edit() {
+	switch choice := p.random.IntN(2 * toggled); {
+	case choice < toggled:
+		p.open[choice] = !p.open[choice]
+	case choice == toggled:
+		p.renaming++
+	default:
+		p.marker++
+	}
+}

@@ -1,0 +1,105 @@
+//go:build faults
+
+package faults
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+type invariant string
+
+const (
+	refusedStaysOut invariant = "no refused probe passes"
+	allowedPasses   invariant = "no allowed probe fails"
+	aliveStays      invariant = "nothing alive is removed"
+	agentLives      invariant = "the agent never crashes"
+	converges       invariant = "all converges within 30 s"
+)
+
+// result is what a run saw. It is safe for concurrent use.
+type result struct {
+	probes, policyChanges, jobs atomic.Int64
+	// excused counts wrong verdicts from an agent that has restarted with no rules.
+	excused atomic.Int64
+
+	mu       sync.Mutex
+	round    string
+	injected map[string]int
+	sizes    map[int]int
+	settling []time.Duration
+	breaches []*breach
+}
+
+// breach is one invariant broken in one round.
+type breach struct {
+	invariant    invariant
+	round, first string
+	at, last     time.Time
+	times        int
+}
+
+func newResult() *result {
+	return &result{round: "before any fault", injected: map[string]int{}, sizes: map[int]int{}}
+}
+
+func (r *result) update(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+func (r *result) breach(i invariant, format string, args ...any) {
+	r.update(func() {
+		at := slices.IndexFunc(r.breaches, func(b *breach) bool { return b.invariant == i && b.round == r.round })
+		if at < 0 {
+			at = len(r.breaches)
+			r.breaches = append(r.breaches, &breach{invariant: i, round: r.round, first: fmt.Sprintf(format, args...), at: time.Now()})
+		}
+		r.breaches[at].times++
+		r.breaches[at].last = time.Now()
+	})
+}
+
+func (r *result) broken() (broken []invariant) {
+	r.update(func() {
+		for _, b := range r.breaches {
+			broken = append(broken, b.invariant)
+		}
+	})
+	slices.Sort(broken)
+	return slices.Compact(broken)
+}
+
+func (r *result) String() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var text strings.Builder
+	line := func(format string, args ...any) { text.WriteString("\n" + fmt.Sprintf(format, args...)) }
+	total := 0
+	for _, name := range slices.Sorted(maps.Keys(r.injected)) {
+		line("%4d  %s", r.injected[name], name)
+		total += r.injected[name]
+	}
+	line("%4d  faults injected", total)
+	for _, size := range slices.Sorted(maps.Keys(r.sizes)) {
+		line("%4d  rounds of %d", r.sizes[size], size)
+	}
+	line("%d probes, %d policy changes, %d jobs started", r.probes.Load(), r.policyChanges.Load(), r.jobs.Load())
+	if times := slices.Sorted(slices.Values(r.settling)); len(times) > 0 {
+		line("convergence: median %.1f s, longest %.1f s", times[len(times)/2].Seconds(), times[len(times)-1].Seconds())
+	}
+	if n := r.excused.Load(); n > 0 {
+		line("%d wrong verdicts while a restarted Cilium 1.15 had lost its rules", n)
+	}
+	line("%d breaches of an invariant", len(r.breaches))
+	for _, b := range r.breaches {
+		line("BROKEN %q in %s, %d times from %s to %s: %s", b.invariant, b.round, b.times, b.at.Format(time.StampMilli), b.last.Format(time.StampMilli), b.first)
+	}
+	return text.String()
+}
