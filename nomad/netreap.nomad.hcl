@@ -1,9 +1,15 @@
-# netreap on every client, beside its cilium-agent.
+# netreap on every client, beside its cilium-agent. See docs/install.md.
 
 variable "binary" {
-  description = "Where netreap is installed on the clients."
+  description = "Where netreap is installed on the clients. It runs under raw_exec."
   type        = string
   default     = "/usr/bin/netreap"
+}
+
+variable "image" {
+  description = "A netreap image, to run under Docker in place of the binary."
+  type        = string
+  default     = ""
 }
 
 variable "args" {
@@ -12,15 +18,39 @@ variable "args" {
   default     = []
 }
 
+variable "service_provider" {
+  description = "Where the metrics and the health check are registered: nomad or consul."
+  type        = string
+  default     = "nomad"
+
+  validation {
+    condition     = contains(["nomad", "consul"], var.service_provider)
+    error_message = "Use nomad or consul."
+  }
+}
+
+variable "token_ttl" {
+  description = "How long each Nomad token of the job lives."
+  type        = string
+  default     = "1h"
+}
+
 job "netreap" {
   type      = "system"
   priority  = 100
   node_pool = "all"
 
+  # A restart changes nothing that is enforced. A release that never gets ready stops at five nodes.
+  update {
+    max_parallel     = 5
+    min_healthy_time = "5s"
+  }
+
   group "netreap" {
     # The host's network, so that the operator never waits for its own labels.
     network {
       mode = "host"
+      port "metrics" {}
     }
 
     restart {
@@ -31,11 +61,30 @@ job "netreap" {
     }
 
     task "netreap" {
-      driver = "raw_exec"
+      driver = var.image == "" ? "raw_exec" : "docker"
 
-      config {
-        command = var.binary
-        args    = var.args
+      dynamic "config" {
+        for_each = var.image == "" ? [var.binary] : []
+        content {
+          command = config.value
+          args    = var.args
+        }
+      }
+
+      dynamic "config" {
+        for_each = var.image == "" ? [] : [var.image]
+        content {
+          image        = config.value
+          args         = var.args
+          network_mode = "host"
+          # Each has the path that it has on the host and in the agent's container.
+          volumes = [
+            "/var/run/cilium:/var/run/cilium",
+            "/var/run/netreap:/var/run/netreap",
+            "/var/lib/netreap:/var/lib/netreap",
+            "/etc/cilium:/etc/cilium:ro",
+          ]
+        }
       }
 
       # Only a named identity is renewed, and netreap reads the file for each request.
@@ -43,7 +92,7 @@ job "netreap" {
         name        = "netreap"
         aud         = ["nomadproject.io"]
         file        = true
-        ttl         = "1h"
+        ttl         = var.token_ttl
         change_mode = "noop"
       }
 
@@ -51,6 +100,24 @@ job "netreap" {
         NOMAD_ADDR               = "unix://${NOMAD_SECRETS_DIR}/api.sock"
         NETREAP_NOMAD_TOKEN_FILE = "${NOMAD_SECRETS_DIR}/nomad_netreap.jwt"
         NETREAP_NOMAD_NODE_ID    = "${node.unique.id}"
+        NETREAP_METRICS_ADDRESS  = "${NOMAD_ADDR_metrics}"
+      }
+
+      # On the task, because a group does not start when its service cannot be registered.
+      service {
+        name     = "netreap"
+        provider = var.service_provider
+        port     = "metrics"
+        tags     = ["metrics"]
+
+        # No check_restart: netreap outlives its dependencies, and a restart would mend none.
+        check {
+          name     = "ready"
+          type     = "http"
+          path     = "/readyz"
+          interval = "10s"
+          timeout  = "3s"
+        }
       }
 
       resources {

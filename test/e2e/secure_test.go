@@ -1,0 +1,283 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/test/lab"
+)
+
+const (
+	installed = "/usr/share/netreap/nomad/"
+	nomadTLS  = "https://" + lab.HubIP + ":4646"
+	asAdmin   = "export NOMAD_ADDR=" + nomadTLS + " NOMAD_CACERT=/etc/nomad/ca.pem NOMAD_CLIENT_CERT=/etc/nomad/cli.pem NOMAD_CLIENT_KEY=/etc/nomad/cli-key.pem\n"
+
+	nomadTLSConfig = `tls {
+  http                   = true
+  rpc                    = true
+  verify_server_hostname = true
+  verify_https_client    = true
+  ca_file                = "/etc/nomad/ca.pem"
+  cert_file              = "/etc/nomad/agent.pem"
+  key_file               = "/etc/nomad/agent-key.pem"
+}
+`
+	cniDirsConfig = "client {\n  cni_path = \"/opt/cni/bin\"\n  cni_config_dir = \"/opt/cni/config\"\n}\n"
+)
+
+// secureSite is a cluster installed from a release: Nomad with ACLs and mutual
+// TLS, three etcd members with TLS and users, and no Consul.
+type secureSite struct {
+	*lab.Lab
+	etcd    *shippedEtcd
+	nomadCA *issuer
+
+	shop, customer, stranger lab.Alloc
+}
+
+func TestSecureInstall(t *testing.T) {
+	s := &secureSite{nomadCA: newIssuer(t, "nomad")}
+	s.Lab = lab.Start(t, lab.Options{Nodes: -1, NomadACL: true, CNIConfig: lab.PlainCNI, NomadClientConfig: nomadTLSConfig + cniDirsConfig})
+	release := buildDist(t)
+	s.install(t, release)
+
+	t.Run("release", func(t *testing.T) { release.test(t, s.Hub) })
+	t.Run("job-files", s.testJobFiles)
+	if !t.Run("defaults", s.testDefaults) {
+		return
+	}
+	t.Run("service", s.testService)
+	if !t.Run("split-roles", s.testSplitRoles) {
+		return
+	}
+	firstTokens := s.operatorTokens(t)
+	t.Run("refusals", s.testRefusals)
+	t.Run("housekeeping", s.testHousekeeping)
+	t.Run("variables", s.testVariables)
+	t.Run("chart", s.testChart)
+	t.Run("token-renewal", func(t *testing.T) { s.testRenewal(t, firstTokens) })
+}
+
+func (s *secureSite) admin(t *testing.T, script string) string {
+	t.Helper()
+	return shellOn(t, s.Hub, asAdmin+s.etcd.as("/etc/root")+"cd "+installed+"\n"+script)
+}
+
+// awaitScript waits until the script succeeds on the hub.
+func (s *secureSite) awaitScript(t *testing.T, script string) {
+	t.Helper()
+	awaitThat(t, script, func() error {
+		out, err := s.Hub.Run(t.Context(), "bash", "-ec", asAdmin+s.etcd.as("/etc/root")+script)
+		if err != nil {
+			return fmt.Errorf("%w\n%s", err, out)
+		}
+		return nil
+	})
+}
+
+func (s *secureSite) install(t *testing.T, release distFiles) {
+	ctx := t.Context()
+	require.NoError(t, s.EtcdServer.Stop())
+	ownSystemDirs(t, s.Hub)
+	release.installArchive(t, s.Hub)
+	s.secureNomad(t)
+	for _, install := range []func(*testing.T, *lab.Host){release.installPackage, release.installArchive} {
+		node, err := s.NewNode(ctx)
+		require.NoError(t, err)
+		ownSystemDirs(t, node.Host)
+		install(t, node.Host)
+		s.nomadCA.install(t, node.Host, "client.global.nomad", "/etc/nomad/agent")
+		shellOn(t, node.Host, "cp -P "+node.Dir+"/cni/bin/* /opt/cni/bin/; install -D -t /opt/cni/config "+installed+"cilium.conflist")
+	}
+	s.etcd = startShippedEtcd(t, s.Lab, s.Hub, s.Nodes[0].Host, s.Nodes[1].Host)
+	for _, node := range s.Nodes {
+		s.etcd.useShippedAgent(t, node)
+		require.NoError(t, errors.Join(node.Agent.Launch(), node.NomadClient.Launch()))
+	}
+	for _, node := range s.Nodes {
+		require.NoError(t, node.Agent.Ready(ctx))
+		require.NoError(t, node.NomadClient.Ready(ctx))
+	}
+}
+
+// secureNomad restarts the server with mutual TLS.
+func (s *secureSite) secureNomad(t *testing.T) {
+	s.nomadCA.install(t, s.Hub, "server.global.nomad", "/etc/nomad/agent")
+	s.nomadCA.install(t, s.Hub, "cli.global.nomad", "/etc/nomad/cli")
+	installFile(t, s.Hub, filepath.Join(s.Hub.Dir, "nomad", "tls.hcl"), nomadTLSConfig)
+	cert, key := s.nomadCA.issue(t, "cli.global.nomad", s.Hub)
+	client := s.HTTPClient()
+	client.Transport.(*http.Transport).TLSClientConfig = new(tls.Config)
+	require.NoError(t, nomad.ConfigureTLS(client, &nomad.TLSConfig{CACertPEM: []byte(s.nomadCA.pem), ClientCertPEM: []byte(cert), ClientKeyPEM: []byte(key)}))
+	var err error
+	s.Nomad, err = nomad.NewClient(&nomad.Config{Address: nomadTLS, SecretID: s.NomadToken, HttpClient: client})
+	require.NoError(t, err)
+	require.NoError(t, s.NomadServer.Restart(t.Context()))
+}
+
+// testJobFiles covers the variants that the lab cannot run.
+func (s *secureSite) testJobFiles(t *testing.T) {
+	s.admin(t, `for job in *.nomad.hcl; do nomad job validate -var image=netreap:1 -var service_provider=consul $job; done
+for job in examples/jobs/*; do nomad job validate $job; done`)
+}
+
+func (s *secureSite) testDefaults(t *testing.T) {
+	s.admin(t, `nomad acl policy apply -namespace default -job netreap netreap acl/nomad.hcl
+nomad job run netreap.nomad.hcl
+netreap policy apply --wait`+asAuthor+"examples/policies")
+	// The stranger shows that the right is to all namespaces, and that a job's ID alone is not enough.
+	jobs := []lab.Job{{ID: "shop", Node: s.Nodes[0]}, {ID: "customer", Node: s.Nodes[1]}, {ID: "customer", Namespace: "other", Node: s.Nodes[1]}}
+	for _, job := range jobs {
+		require.NoError(t, s.Submit(t.Context(), s.Spec(job)))
+	}
+	for i, alloc := range []*lab.Alloc{&s.shop, &s.customer, &s.stranger} {
+		allocs, err := s.Allocs(t.Context(), jobs[i])
+		require.NoError(t, err)
+		*alloc = allocs[0]
+	}
+	awaitVerdicts(t, s.exampleVerdicts()...)
+	s.awaitScript(t, "etcdctl get cilium/.heartbeat | grep -q .")
+	s.admin(t, "netreap ipam list"+asAuthor)
+	for _, node := range s.Nodes {
+		require.NotContains(t, strings.ToLower(node.OperatorLog()+node.Agent.Log()), "permission denied")
+	}
+}
+
+func (s *secureSite) exampleVerdicts() []expectation {
+	const dns = 53
+	return []expectation{
+		passes(s.customer, s.shop, portA), blocked(s.customer, s.shop, portB), blocked(s.stranger, s.shop, portA),
+		passes(s.customer, s.Hub, dns), passes(s.customer, s.customer.Node, dns), blocked(s.customer, s.Hub, portA),
+		passes(s.stranger, s.Hub, portA),
+	}
+}
+
+func (s *secureSite) fetch(ctx context.Context, url string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := s.HTTPClient().Do(request)
+	if err != nil {
+		return "", err
+	}
+	body, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s: %s", url, response.Status, body)
+	}
+	return string(body), errors.Join(err, response.Body.Close())
+}
+
+func (s *secureSite) testService(t *testing.T) {
+	services, _, err := s.Nomad.Services().Get("netreap", nil)
+	require.NoError(t, err)
+	require.Len(t, services, len(s.Nodes))
+	for _, service := range services {
+		metrics, err := s.fetch(t.Context(), fmt.Sprintf("http://%s:%d/metrics", service.Address, service.Port))
+		require.NoError(t, err)
+		require.Contains(t, metrics, "\nnetreap_")
+		s.awaitScript(t, "nomad alloc checks "+service.AllocID+" | grep -q 'Status *= *success'")
+	}
+}
+
+// testSplitRoles takes the leader's rights from the clients, and gives its work to the second job.
+func (s *secureSite) testSplitRoles(t *testing.T) {
+	for _, node := range s.Nodes {
+		s.etcd.installUser(t, node.Host, "netreap-cluster", "/etc/netreap")
+	}
+	holdVerdicts(t, s.exampleVerdicts()[:3], func() {
+		s.admin(t, `nomad acl policy apply -namespace default -job netreap-cluster netreap-cluster acl/nomad.hcl
+nomad job run -detach -var 'args=["--nomad-variables", "--gc-interval=1s", "--gc-grace=2s"]' netreap-cluster.nomad.hcl
+nomad job run -var 'args=["--role=node", "--nomad-variables"]' -var token_ttl=20s netreap.nomad.hcl`)
+		s.etcd.grant(t, "node")
+	})
+}
+
+func (s *secureSite) testRefusals(t *testing.T) {
+	cluster, node := keys.Cluster("default"), s.Nodes[0]
+	for user, refused := range map[string][]string{
+		"/etc/cilium":  {keys.Policies + "/mine", keys.SinglePolicy, cluster.Mirror() + "default/mine", cluster.Election() + "/mine", cluster.Confirmations() + "mine"},
+		"/etc/netreap": {keys.Policies + "/mine", "cilium/state/ip/v1/default/mine"},
+	} {
+		for _, key := range refused {
+			_, err := node.Run(t.Context(), "sh", "-c", s.etcd.as(user)+"etcdctl put "+key+" []")
+			require.ErrorContains(t, err, "permission denied", "%s writing %s", user, key)
+		}
+	}
+	for _, token := range s.operatorTokens(t) {
+		_, _, err := s.Nomad.Jobs().Deregister("shop", false, &nomad.WriteOptions{AuthToken: token})
+		require.ErrorContains(t, err, "403")
+	}
+	_, err := s.Hub.Run(t.Context(), "env", "NOMAD_ADDR="+nomadTLS, "NOMAD_CACERT=/etc/nomad/ca.pem", "nomad", "node", "status")
+	require.Error(t, err, "Nomad answered a client with no certificate")
+}
+
+// testHousekeeping shows that the rights are enough to remove a dead node and an unused identity.
+func (s *secureSite) testHousekeeping(t *testing.T) {
+	registration, identity := keys.Cluster("default").Nodes()+"gone", "cilium/state/identities/v1/id/64000"
+	s.admin(t, fmt.Sprintf(`etcdctl get --print-value-only %snode1 | sed -E 's/[0-9a-f]{8}-/00000000-/' | etcdctl put %s
+etcdctl put %s 'netreap:nomad.job_id=gone;'`, keys.Cluster("default").Nodes(), registration, identity))
+	s.awaitScript(t, fmt.Sprintf(`left=$(etcdctl get %s; etcdctl get %s); echo "$left"; test -z "$left"`, registration, identity))
+}
+
+func (s *secureSite) testVariables(t *testing.T) {
+	installFile(t, s.Hub, "/etc/author/open.json", ruleList(allowRule("shop", "customer", 9000)))
+	requireVerdicts(t, blocked(s.stranger, s.shop, 9000))
+	s.admin(t, "netreap policy apply --policy-store nomad"+asAuthor+"/etc/author/open.json")
+	awaitVerdicts(t, passes(s.stranger, s.shop, 9000))
+}
+
+// operatorTokens are the workload identities of the system job's running allocations, by allocation.
+func (s *secureSite) operatorTokens(t *testing.T) map[string]string {
+	t.Helper()
+	stubs, _, err := s.Nomad.Jobs().Allocations(lab.OperatorJob, false, nil)
+	require.NoError(t, err)
+	tokens := map[string]string{}
+	for _, stub := range stubs {
+		for _, node := range s.Nodes {
+			if stub.NodeName == node.Name && stub.ClientStatus == nomad.AllocClientStatusRunning {
+				require.Zero(t, stub.TaskStates["netreap"].Restarts)
+				token, err := os.ReadFile(node.Path("/var/lib/nomad/alloc/" + stub.ID + "/netreap/secrets/nomad_netreap.jwt"))
+				require.NoError(t, err)
+				tokens[stub.ID] = string(token)
+			}
+		}
+	}
+	require.Len(t, tokens, len(s.Nodes))
+	return tokens
+}
+
+// testRenewal labels a new job once Nomad refuses the tokens that the operators started with.
+func (s *secureSite) testRenewal(t *testing.T, first map[string]string) {
+	for _, token := range first {
+		awaitThat(t, "the end of the first token", func() error {
+			if _, _, err := s.Nomad.Nodes().List(&nomad.QueryOptions{AuthToken: token}); err == nil {
+				return errors.New("it still works")
+			}
+			return nil
+		})
+	}
+	allocs, err := s.RunJob(t.Context(), lab.Job{ID: "late", Groups: []lab.Group{{Name: "a", Node: s.Nodes[0]}, {Name: "b", Node: s.Nodes[1]}}})
+	require.NoError(t, err)
+	awaitVerdicts(t, passes(allocs[0], allocs[1], portA), passes(allocs[1], allocs[0], portA))
+	for alloc, token := range s.operatorTokens(t) {
+		require.Contains(t, first, alloc)
+		require.False(t, first[alloc] == token, "the token was not renewed")
+		_, _, err := s.Nomad.Nodes().List(&nomad.QueryOptions{AuthToken: token})
+		require.NoError(t, err)
+	}
+}
