@@ -48,6 +48,8 @@ type session struct {
 	// dueAfter is, for each policy that may go, the delivery that the agent must confirm first.
 	dueAfter map[string]uint64
 
+	collector collector
+
 	updates chan sourceUpdate
 	// dirty says that there is something to deliver or to report.
 	dirty     bool
@@ -135,6 +137,7 @@ func (s *session) work(ctx context.Context) {
 		loaded, _, confirmed := s.loaded.Get()
 		var again <-chan time.Time
 		pause, err := s.step(ctx, loaded)
+		s.collector.restore()
 		if ctx.Err() != nil {
 			return
 		}
@@ -179,6 +182,7 @@ func (s *session) step(ctx context.Context, loaded uint64) (again time.Duration,
 func (s *session) apply(update sourceUpdate) {
 	s.denied[update.source] = update.denied
 	if !update.denied {
+		s.collector.relaxFor(len(update.Entries))
 		s.take(s.ledger.Apply(update.source, update.Update))
 		s.dirty = true
 	}
