@@ -61,7 +61,8 @@ func allKinds(policyStore lab.Store) []kind {
 		onNode("bad-policy-store-down", injection.restartOnBadPolicy, "operator NODE", string(policyStore), "content"),
 
 		onNode("agent-restarted", injection.restartAgent),
-		onNode("nomad-client-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.target.NomadClient) }),
+		// Never by SIGKILL, after which Nomad itself fails every allocation whose network it had not saved yet.
+		onNode("nomad-client-restarted", func(i injection, ctx context.Context) error { return i.target.NomadClient.Restart(ctx) }),
 		onHub("etcd-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.EtcdServer) }, "etcd"),
 		withConsul(onHub("consul-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.ConsulServer) }, "consul")),
 		onHub(rollingRestart, injection.rollNomadServers),
