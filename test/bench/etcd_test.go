@@ -79,13 +79,11 @@ func TestThousandOperators(t *testing.T) {
 	atRest := row{section: sectionEtcd, measure: "etcd's CPU time for them at rest, a second", unit: "ms"}
 	memory := row{section: sectionEtcd, measure: "etcd's own memory with them", unit: "MiB"}
 	measure := func(t *testing.T, f *fleet, reportsEach int64, column func(*row) *samples) {
-		for range reps(2) {
-			// Leases are renewed, and watches checked, every 5 s.
-			const period = 5 * time.Second
-			before := cpuTime(t, f.pid)
-			time.Sleep(period)
-			column(&atRest).add((cpuTime(t, f.pid) - before) * time.Second / period)
-		}
+		// Leases are renewed, and watches checked, every 5 s.
+		const period = 5
+		idle := cpuTime(t, f.pid)
+		time.Sleep(period * time.Second)
+		column(&atRest).add((cpuTime(t, f.pid) - idle) / period)
 		*column(&memory) = samples{ownMemory(t, f.pid)}
 		for i := range reps(100) {
 			before, reports := cpuTime(t, f.pid), f.reports.Load()
@@ -97,7 +95,7 @@ func TestThousandOperators(t *testing.T) {
 	}
 	t.Run("BareWatches", func(t *testing.T) {
 		f := newFleet(t)
-		for range fleetSize {
+		for range reps(fleetSize) {
 			f.addBareWatch(t)
 		}
 		measure(t, f, 0, func(r *row) *samples { return &r.floor })
@@ -107,11 +105,11 @@ func TestThousandOperators(t *testing.T) {
 		f := newFleet(t)
 		_, err := f.client.Get(t.Context(), "ready")
 		require.NoError(t, err)
-		for i := range fleetSize {
+		for i := range reps(fleetSize) {
 			f.addOperator(t, fmt.Sprintf("node-%04d", i))
 		}
-		await(t, "the first reports", 10*time.Millisecond, func() bool { return f.reports.Load() == fleetSize })
-		measure(t, f, fleetSize, func(r *row) *samples { return &r.netreap })
+		await(t, "the first reports", 10*time.Millisecond, func() bool { return f.reports.Load() == int64(reps(fleetSize)) })
+		measure(t, f, int64(reps(fleetSize)), func(r *row) *samples { return &r.netreap })
 		if lost := f.lostLeases.Load(); lost > 0 {
 			fanOut.measure += fmt.Sprintf(" (%d leases ran out and were replaced)", lost)
 		}
@@ -133,7 +131,7 @@ func (f *fleet) change(t *testing.T, i int) time.Duration {
 	_, err := f.client.Put(t.Context(), policyKey("changing"), betweenJobs(i, 8080))
 	require.NoError(t, err)
 	var last time.Duration
-	for range fleetSize {
+	for range reps(fleetSize) {
 		last = max(last, receive(t, f.heard).Sub(start))
 	}
 	return last

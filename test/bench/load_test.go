@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -31,7 +32,7 @@ func (r *rig) timeOneImport(t *testing.T, set policySet) time.Duration {
 }
 
 func (r *rig) coldLoad(t *testing.T) {
-	set := newPolicySet(policyCount)
+	set := newPolicySet(reps(policyCount))
 	r.reset(t, set.all...)
 	load := row{section: sectionCold, measure: r.release + ": cold load of 5,000 policies", unit: "ms"}
 	cpu := row{section: sectionCold, measure: r.release + ": the operator's CPU time for it", unit: "ms"}
@@ -54,25 +55,31 @@ func (r *rig) coldLoad(t *testing.T) {
 	results.add(t, cpu)
 }
 
-// changeGap is the pause between single changes.
-const changeGap = 100 * time.Millisecond
+// changeGap is the shortest pause between single changes. Within it, an operator starts to ask the agent about the last.
+const changeGap = 60 * time.Millisecond
 
 func (r *rig) oneChange(t *testing.T) {
-	set := newPolicySet(policyCount)
+	set := newPolicySet(reps(policyCount))
 	change := row{section: sectionChange, measure: r.release + ": one policy changed among 5,000", unit: "ms"}
+	cpu := row{section: sectionChange, measure: r.release + ": the agent's CPU time for it, confirmation included", unit: "ms"}
 	// series times changes that each make a policy open a new port.
-	series := func(into *samples, prepare func(stored) func() error) {
-		for i := range reps(200) {
+	series := func(into, agentCPU *samples, prepare func(stored) func() error) {
+		for i := range reps(100) {
+			before := cpuTime(t, r.node.Agent.Pid())
 			port := uint16(firstChangePort + r.next())
 			apply := prepare(stored{set.all[set.plain[i%fileCount]].name, opening(port)})
 			into.add(r.timeToOpen(t, []uint16{port}, func() { require.NoError(t, apply()) }))
 			time.Sleep(changeGap)
+			awaitIdleFor(t, changeGap/2, r.node.Agent.Pid())
+			agentCPU.add(cpuTime(t, r.node.Agent.Pid()) - before)
+			// Agent 1.20 imports on a tick of 10 ms, which the changes must not keep in step with.
+			time.Sleep(rand.N(10 * time.Millisecond))
 		}
 	}
 	for _, c := range r.contenders() {
 		r.reset(t, set.all...)
 		o := r.load(t, c, set)
-		series(change.column(c), func(p stored) func() error {
+		series(change.column(c), cpu.column(c), func(p stored) func() error {
 			return func() error {
 				_, err := r.Etcd.Put(t.Context(), policyKey(p.name), p.text)
 				return err
@@ -81,7 +88,7 @@ func (r *rig) oneChange(t *testing.T) {
 		r.settle(t, o)
 		o.stop()
 		if !c.isBaseline {
-			series(&change.floor, func(p stored) func() error { return r.direct(t, "floor", p) })
+			series(&change.floor, &cpu.floor, func(p stored) func() error { return r.direct(t, "floor", p) })
 		}
 	}
 	tail := row{section: sectionChange, measure: r.release + ": the same, p99", unit: "ms",
@@ -90,14 +97,18 @@ func (r *rig) oneChange(t *testing.T) {
 		row.goals = []goal{nearFloor(row.netreap, row.floor, 2)}
 		results.add(t, row)
 	}
+	results.add(t, cpu)
 }
 
 func (r *rig) tenTimesPolicies(t *testing.T) {
-	var took, memory, floor [2]samples
+	var took, memory [2]samples
+	var floor samples
 	for i, count := range []int{policyCount, 10 * policyCount} {
-		set := newPolicySet(count)
+		set := newPolicySet(reps(count))
 		r.reset(t, set.all...)
-		floor[i].add(r.timeOneImport(t, set))
+		if count > policyCount {
+			floor.add(r.timeOneImport(t, set))
+		}
 		for range reps(3) {
 			o, d := r.timeColdLoad(t, netreap(), set)
 			took[i].add(d)
@@ -105,7 +116,7 @@ func (r *rig) tenTimesPolicies(t *testing.T) {
 			o.stop()
 		}
 	}
-	results.add(t, row{section: sectionScale, measure: r.release + ": cold load of 50,000 policies", unit: "ms", netreap: took[1], floor: floor[1],
+	results.add(t, row{section: sectionScale, measure: r.release + ": cold load of 50,000 policies", unit: "ms", netreap: took[1], floor: floor,
 		goals: []goal{atMost(took[1].median()/took[0].median(), 12, "× that of 5,000")}})
 	results.add(t, row{section: sectionScale, measure: r.release + ": own memory right after it", unit: "MiB", netreap: memory[1],
 		goals: []goal{atMost(memory[1].median()/memory[0].median(), 12, "× that of 5,000")}})

@@ -19,7 +19,7 @@ import (
 const (
 	// peerEnv names the older Netreap's binary.
 	peerEnv = "NETREAP_BENCH_PEER"
-	// quickEnv, if set, cuts the repetitions to a tenth, for work on the benchmark itself.
+	// quickEnv, if set, cuts repetitions and sizes to a tenth, for work on the benchmark itself.
 	quickEnv = "NETREAP_BENCH_QUICK"
 	// binaryEnv names the netreap to measure, to the lab too.
 	binaryEnv = "NETREAP_LAB_BINARY"
@@ -52,13 +52,16 @@ func run(m *testing.M) (err error) {
 	after, errAfter := busyShare()
 	fmt.Printf("\n%s\nBaseline: %s.\nOther work kept the CPUs %.0f%% busy before the run, and %.0f%% after it.\n\n",
 		&results, baseline().name, 100*before, 100*after)
+	if os.Getenv(quickEnv) != "" {
+		fmt.Println("This was a quick run: every size was a tenth of what its row says.")
+	}
 	if status != 0 {
 		err = errors.New("a measurement could not be taken: test status " + strconv.Itoa(status))
 	}
 	return errors.Join(err, errBefore, errAfter)
 }
 
-// reps is how often to repeat what a full run repeats n times.
+// reps is the repetitions, or the size, that is n in a full run.
 func reps(n int) int {
 	if os.Getenv(quickEnv) != "" {
 		return max(1, n/10)

@@ -38,13 +38,13 @@ func (r *rig) atRest(t *testing.T) {
 
 // churn makes 100,000 changes in 20 laps, each of which changes 5,000 policies and waits for their enforcement.
 func (r *rig) churn(t *testing.T) {
-	set := newPolicySet(policyCount)
+	set := newPolicySet(reps(policyCount))
 	r.reset(t, set.all...)
 	o := r.load(t, netreap(), set)
 	var memory samples
 	for lap := range max(4, reps(20)) {
 		var changes []stored
-		for i := range policyCount - 1 {
+		for i := range len(set.all) - 1 {
 			at := set.plain[i%len(set.plain)]
 			changes = append(changes, stored{set.all[at].name, betweenJobs(at, uint16(1000+2*lap+i/len(set.plain)))})
 		}
@@ -60,8 +60,8 @@ func (r *rig) churn(t *testing.T) {
 
 // endpoints starts 25 allocations and then 225 more, in jobs of 25, under 5,000 policies.
 func (r *rig) endpoints(t *testing.T) {
-	const perJob = 25
-	set := newPolicySet(policyCount)
+	perJob := reps(25)
+	set := newPolicySet(reps(policyCount))
 	r.reset(t, set.all...)
 	o := r.load(t, netreap(), set)
 	var took, cpu, memory [2]samples

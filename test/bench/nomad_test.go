@@ -14,8 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/test/lab"
 )
 
@@ -90,7 +92,7 @@ func (r *rig) simulatedNode(t *testing.T, nomadURL string) place {
 
 // nomadBytes runs an operator process for each node. One node is real, and runs the allocations.
 func (r *rig) nomadBytes(t *testing.T) {
-	sizes := []int{20, 200}
+	sizes := []int{reps(20), reps(200)}
 	var rows [2]row
 	for i, size := range sizes {
 		rows[i] = row{section: sectionNomad, measure: fmt.Sprintf("bytes from Nomad to %d nodes for one allocation's life (all but one simulated)", size), unit: "kB"}
@@ -157,4 +159,21 @@ func (r *rig) oneLife(t *testing.T, c contender) {
 		return err == nil && stubs[0].ClientStatus == "complete"
 	})
 	r.awaitLabelled(t, 1)
+}
+
+// nomadRead reads an allocation as the operator does, through the node's Nomad client.
+func (r *rig) nomadRead(t *testing.T) {
+	client, err := nomad.NewClientFor(&api.Config{Address: r.realNode().nomadURL, HttpClient: r.HTTPClient()}, "")
+	require.NoError(t, err)
+	cost := row{section: sectionNomad, measure: "the Nomad server's CPU time for one read of an allocation", unit: "ms"}
+	const reads = 200
+	for range reps(5) {
+		before := cpuTime(t, r.NomadServer.Pid())
+		for range reads {
+			_, err := client.Allocation(t.Context(), r.target.ID)
+			require.NoError(t, err)
+		}
+		cost.netreap.add((cpuTime(t, r.NomadServer.Pid()) - before) / reads)
+	}
+	results.add(t, cost)
 }

@@ -48,7 +48,11 @@ func cpuTime(t *testing.T, pid int) (total time.Duration) {
 // awaitIdle keeps the work left over from one measurement out of the next.
 func awaitIdle(t *testing.T, pids ...int) {
 	t.Helper()
-	const window = 150 * time.Millisecond
+	awaitIdleFor(t, 150*time.Millisecond, pids...)
+}
+
+func awaitIdleFor(t *testing.T, window time.Duration, pids ...int) {
+	t.Helper()
 	used := func() (total time.Duration) {
 		for _, pid := range pids {
 			total += cpuTime(t, pid)
@@ -58,7 +62,7 @@ func awaitIdle(t *testing.T, pids ...int) {
 	await(t, "idle processes", 0, func() bool {
 		before := used()
 		time.Sleep(window)
-		return used()-before < window/15
+		return used()-before < window/10
 	})
 }
 

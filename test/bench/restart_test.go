@@ -11,13 +11,13 @@ import (
 )
 
 func (r *rig) operatorRestart(t *testing.T) {
-	set := newPolicySet(policyCount)
+	set := newPolicySet(reps(policyCount))
 	writes := row{section: sectionRestart, measure: r.release + ": restart with 5,000 policies: writes to the agent"}
 	ready := row{section: sectionRestart, measure: r.release + ": the same, start to ready", unit: "ms"}
 	for _, c := range r.contenders() {
 		r.reset(t, set.all...)
 		o := r.load(t, c, set)
-		for range reps(5) {
+		for range reps(3) {
 			o.stop()
 			before := r.revision(t)
 			awaitIdle(t, r.node.Agent.Pid())
@@ -43,7 +43,7 @@ const baselineWatch = 5 * time.Second
 
 // agentRestart measures for how long a forbidden port is open.
 func (r *rig) agentRestart(t *testing.T) {
-	set := newPolicySet(policyCount)
+	set := newPolicySet(reps(policyCount))
 	// With its default flags, an agent that has no rules allows everything.
 	r.node.Agent.Args = slices.DeleteFunc(r.node.Agent.Args, func(arg string) bool { return arg == denyByDefault })
 	restart := func(meanwhile func()) (open time.Duration, stillOpen bool) {

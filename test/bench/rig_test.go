@@ -54,6 +54,7 @@ func TestCilium115(t *testing.T) {
 	r := newRig(t, lab.Cilium115)
 	r.runCommonRows(t)
 	t.Run("NomadBytes", r.nomadBytes)
+	t.Run("NomadRead", r.nomadRead)
 	t.Run("AgentRestart", r.agentRestart)
 }
 

@@ -73,7 +73,7 @@ func (r *rig) burst(t *testing.T, network string) (atOnce int, took time.Duratio
 	defer func() { require.NoError(t, sink.Close()) }()
 	awaitIdle(t, r.node.Agent.Pid(), r.node.NomadClient.Pid())
 
-	jobs := make([]lab.Job, taskCount)
+	jobs := make([]lab.Job, reps(taskCount))
 	var submits errgroup.Group
 	start := time.Now()
 	for i := range jobs {
@@ -97,7 +97,7 @@ func hearAll(t *testing.T, sink *net.UDPConn) (atOnce int) {
 	t.Helper()
 	require.NoError(t, sink.SetDeadline(time.Now().Add(lab.Patience)))
 	heard := map[string]bool{}
-	for buffer := make([]byte, 128); len(heard) < taskCount; {
+	for buffer := make([]byte, 128); len(heard) < reps(taskCount); {
 		n, from, err := sink.ReadFromUDPAddrPort(buffer)
 		require.NoError(t, err, "%d tasks were heard", len(heard))
 		var id string
