@@ -113,11 +113,7 @@ func (c *cast) find(cmd *cobra.Command, s *side) ([]party, error) {
 func named(known []overview.Workload, name string) (parties []party) {
 	matches := slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool { return name != w.Namespace+"/"+w.Job && name != w.String() })
 	for _, w := range matches {
-		p := party{Name: w.String(), Labels: w.Labels}
-		if slices.ContainsFunc(matches, func(other overview.Workload) bool { return other.Name == w.Name && other.Identity != w.Identity }) {
-			p.Name += fmt.Sprintf(" (identity %d)", w.Identity)
-		}
-		parties = append(parties, p)
+		parties = append(parties, party{Name: w.NameAmong(matches), Labels: w.Labels})
 	}
 	return parties
 }

@@ -88,10 +88,15 @@ func applyCommand() *cobra.Command {
 }
 
 func diffCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "diff FILE|FOLDER...", Short: "Show what apply would change; the status is 1 if it would change anything"}
-	c, in, output := ConnectionFlags(cmd), inputFlags(cmd), cli.OutputFlag(cmd)
+	cmd := &cobra.Command{
+		Use:     "diff FILE|FOLDER...",
+		Short:   "Show what apply would change; the status is 1 if it would change anything",
+		Long:    "Show what apply would change, and which running jobs would gain or lose access.\nThe status is 1 if it would change anything.",
+		Example: "  netreap policy diff --prune policies/",
+	}
+	c, in, output := SurveyFlags(cmd), inputFlags(cmd), cli.OutputFlag(cmd)
 	cmd.RunE = c.run(func(cmd *cobra.Command, args []string) error {
-		_, p, err := in.plan(cmd, c, args)
+		policies, p, err := in.plan(cmd, c.Connection, args)
 		if err != nil {
 			return err
 		}
@@ -105,7 +110,20 @@ func diffCommand() *cobra.Command {
 				fmt.Fprintf(&text, "%s would be %s, with no change to any rule\n", cli.Text(change.Name), change.Verb)
 			}
 		}
-		if err := show(cmd, output, result, text.String()); err != nil || len(p.changes) == 0 {
+		var effect *access
+		if len(p.changes) > 0 {
+			// Whoever may write policies need not be able to read the agents' kvstore.
+			if effect, err = c.accessAfter(cmd.Context(), policies, p); err != nil {
+				warn(cmd, "access", "cannot tell which jobs gain or lose it: "+err.Error())
+			} else {
+				warn(cmd, "access", effect.Doubts...)
+			}
+		}
+		both := struct {
+			outcome
+			Access *access `json:"access,omitempty"`
+		}{result, effect}
+		if err := show(cmd, output, both, text.String()+effect.String()); err != nil || len(p.changes) == 0 {
 			return err
 		}
 		return cli.ErrReported

@@ -2,23 +2,42 @@ package diagnose
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
+
+	consul "github.com/hashicorp/consul/api"
+	"go.yaml.in/yaml/v3"
 )
 
 // peer is a server, with the settings by which it is reached.
-type peer struct{ name, address, ca, certificate string }
+type peer struct {
+	name, address, ca, certificate string
+	// expired says that the client's certificate is known to have expired.
+	expired bool
+}
+
+// consulCertificateExpired looks for itself, since an older Consul calls an expired certificate just bad.
+func consulCertificateExpired(options map[string]string) bool {
+	files := consul.DefaultConfig().TLSConfig
+	if data, err := os.ReadFile(options["consul.tlsconfig"]); err == nil && yaml.Unmarshal(data, &files) != nil {
+		return false
+	}
+	pair, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
+	return err == nil && time.Now().After(pair.Leaf.NotAfter)
+}
 
 func peerOf(kind string) peer {
 	switch kind {
 	case "etcd":
-		return peer{"etcd", "the endpoints in etcd.config", "trusted-ca-file in etcd.config", "cert-file and key-file in etcd.config"}
+		return peer{"etcd", "the endpoints in etcd.config", "trusted-ca-file in etcd.config", "cert-file and key-file in etcd.config", false}
 	case "consul":
-		return peer{"Consul", "consul.address or CONSUL_HTTP_ADDR", "CONSUL_CACERT or cafile in consul.tlsconfig", "CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY, or certfile and keyfile in consul.tlsconfig"}
+		return peer{"Consul", "consul.address or CONSUL_HTTP_ADDR", "CONSUL_CACERT or cafile in consul.tlsconfig", "CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY, or certfile and keyfile in consul.tlsconfig", false}
 	}
-	return peer{"Nomad", "NOMAD_ADDR", "NOMAD_CACERT", "NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"}
+	return peer{"Nomad", "NOMAD_ADDR", "NOMAD_CACERT", "NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY", false}
 }
 
 // classify goes by the text, since gRPC keeps nothing else of a failed connection.
@@ -36,8 +55,8 @@ func (p peer) classify(err error) (check Check, problem, fix string) {
 		return TLSUnknownCA, "its certificate is from an unknown CA", fmt.Sprintf("set %s to the CA that signed it", p.ca)
 	case says("certificate has expired or is not yet valid"):
 		return TLSExpired, "its certificate has expired, or is not valid yet", "renew the server's certificate, and check both clocks"
-	case says("tls: expired certificate"):
-		return TLSExpired, "it says that the client's certificate has expired", fmt.Sprintf("renew %s, and check both clocks", p.certificate)
+	case says("tls: expired certificate"), says("tls: bad certificate") && p.expired:
+		return TLSExpired, "the client's certificate for it has expired", fmt.Sprintf("renew %s, and check both clocks", p.certificate)
 	case says("certificate is valid for", "certificate is not valid for any names", "doesn't contain any IP SANs"):
 		return TLSName, "its certificate is for another name", "use a name from the certificate in " + p.address
 	case says("tls: certificate required", "tls: bad certificate", "tls: unknown certificate"):

@@ -59,6 +59,9 @@ func (r *run) checkStores(ctx context.Context, scope Scope) {
 // open returns nil unless the store answers.
 func (r *run) open(ctx context.Context, settings store.Settings, flag string, inherited bool) store.Store {
 	p := peerOf(settings.Kind)
+	if settings.Kind == "consul" {
+		p.expired = consulCertificateExpired(settings.Options)
+	}
 	s, err := connect.Open(slog.New(slog.DiscardHandler), settings)
 	if err != nil {
 		// Consul's client keeps only the text of the error.
@@ -144,7 +147,8 @@ func grant(s store.Store, right, prefix string) string {
 
 func (r *run) mayRead(ctx context.Context, s store.Store, prefix, effect string) {
 	r.needs(ctx, s, "read on "+prefix, effect, grant(s, "read", prefix), func(ctx context.Context) error {
-		_, err := s.Get(ctx, probeKey(prefix))
+		// Consul says that a key is absent before it checks the right to read it, but not so for a list.
+		_, _, err := s.List(ctx, probeKey(prefix))
 		return err
 	})
 }

@@ -13,14 +13,24 @@ import (
 type Ports []PortRange
 
 func (p Ports) String() string {
-	if len(p) == len(protocols()) && !slices.ContainsFunc(p, func(r PortRange) bool { return r.First > 1 || r.Last < math.MaxUint16 }) {
+	if slices.Equal(p, allPorts()) {
 		return "all ports"
+	}
+	if rest := allPorts().Without(p); len(rest) < len(p)-1 {
+		return "all ports but " + rest.String()
 	}
 	words := make([]string, len(p))
 	for i, r := range p {
 		words[i] = r.String()
 	}
 	return strings.Join(words, ", ")
+}
+
+func allPorts() (all Ports) {
+	for _, protocol := range protocols() {
+		all = append(all, PortRange{protocol.String(), 1, math.MaxUint16})
+	}
+	return all
 }
 
 // Within returns the ports that are also in other.

@@ -124,25 +124,7 @@ func (e *Engine) Access(from, to Peer) ([]PortRange, error) {
 	if err != nil {
 		return nil, err
 	}
-	var open []PortRange
-	var starts []uint16
-	for _, protocol := range protocols() {
-		// A verdict can change only where some key's ports start or end.
-		starts = ingress.edges(egress.edges(append(starts[:0], 1), protocol), protocol)
-		slices.Sort(starts)
-		starts = slices.Compact(starts)
-		joined := false
-		for _, first := range starts {
-			allowed := ingress.allows(protocol, first) && egress.allows(protocol, first)
-			if allowed && !joined {
-				open = append(open, PortRange{protocol.String(), first, math.MaxUint16})
-			} else if !allowed && joined {
-				open[len(open)-1].Last = first - 1
-			}
-			joined = allowed
-		}
-	}
-	return open, nil
+	return open(egress, ingress), nil
 }
 
 func (n end) edges(starts []uint16, protocol u8proto.U8proto) []uint16 {

@@ -26,15 +26,15 @@ type Map struct {
 	Doubts    []string   `json:"doubts"`
 }
 
-// Reach computes the access between the workloads, and the world after them.
-func Reach(ctx context.Context, policies map[string]policy.Rules, workloads []Workload) (*explain.Matrix, error) {
+// reach computes the access between the workloads, and the world after them.
+func reach(ctx context.Context, policies map[string]policy.Rules, workloads []Workload) (*explain.Matrix, error) {
 	engine, err := explain.New(policies)
 	if err != nil {
 		return nil, err
 	}
 	peers := make([]explain.Peer, len(workloads), len(workloads)+1)
 	for i, w := range workloads {
-		peers[i] = w.Peer()
+		peers[i] = explain.Peer{Labels: w.Labels}
 	}
 	return engine.Matrix(ctx, append(peers, explain.Peer{Labels: []string{"reserved:world"}}))
 }
@@ -82,7 +82,7 @@ func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 			m.Governing[i], relevant[one.Name] = append(m.Governing[i], one.Name), one.Rules
 		}
 	}
-	matrix, err := Reach(ctx, relevant, m.Workloads)
+	matrix, err := reach(ctx, relevant, m.Workloads)
 	if err != nil {
 		return m, err
 	}

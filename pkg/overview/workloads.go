@@ -14,7 +14,6 @@ import (
 	cmtypes "github.com/cilium/cilium/pkg/clustermesh/types"
 	"github.com/cilium/cilium/pkg/kvstore"
 
-	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/identities"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/workload"
@@ -42,8 +41,13 @@ func NewWorkload(labels []string) Workload {
 	return Workload{Name: Name{value(workload.KeyNamespace), value(workload.KeyJob), value(workload.KeyGroup)}, Labels: labels}
 }
 
-// Peer is the workload as pkg/explain takes it.
-func (w Workload) Peer() explain.Peer { return explain.Peer{Labels: w.Labels} }
+// NameAmong is its name, with its identity if another of all has that name too.
+func (w Workload) NameAmong(all []Workload) string {
+	if slices.ContainsFunc(all, func(other Workload) bool { return other.Name == w.Name && other.Identity != w.Identity }) {
+		return fmt.Sprintf("%s (identity %d)", w.Name, w.Identity)
+	}
+	return w.String()
+}
 
 // Identities is the use of a cluster's identities.
 type Identities struct {

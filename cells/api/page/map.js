@@ -75,6 +75,12 @@ function cell(from, to) {
   return el("td", {}, el("button", { title, className: allowed === pairs ? "every" : "some", onclick: () => zoom({ from: from.members, to: to.members }) }, text));
 }
 
+// home names the namespace of an axis that leaves it out of its labels.
+function home(axis) {
+  const namespaces = new Set(axis.filter((peer) => !peer.outside).map((peer) => peer.namespace));
+  return namespaces.size === 1 ? [...namespaces][0] + " " : "";
+}
+
 function draw() {
   const view = views.at(-1), rows = bands(view.from), columns = bands(view.to);
   const grouped = [...rows, ...columns].some((band) => band.members.length > 1);
@@ -82,7 +88,7 @@ function draw() {
   fill(byId("legend"), "A row may reach a column " + (grouped ? "in this many pairs of workloads. Click a cell to zoom in." : "on these ports. Empty is denied."));
   if (map.workloads.length === 0) return fill(byId("matrix"), el("p", { className: "quiet" }, "No allocation runs on Cilium's network."));
   fill(byId("matrix"), el("table", { className: "matrix" },
-    el("tr", {}, el("th", { className: "quiet corner" }, "from ↓ to →"),
+    el("tr", {}, el("th", { className: "quiet corner" }, el("div", {}, `to ${home(view.to)}→`), el("div", {}, `from ${home(view.from)}↓`)),
       columns.map((band) => el("th", { scope: "col" }, heading(band, () => zoom({ from: view.from, to: band.members }))))),
     rows.map((row) => el("tr", {},
       el("th", { scope: "row" }, heading(row, () => zoom({ from: row.members, to: view.to }))),

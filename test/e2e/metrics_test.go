@@ -1,0 +1,116 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/netreap/netreap/test/lab"
+)
+
+func clientOn(host *lab.Host) *http.Client {
+	return &http.Client{Transport: &http.Transport{DialContext: host.Netns().DialContext, DisableKeepAlives: true}}
+}
+
+func fetchMetrics(t *testing.T, node *lab.Node, path string) (status int, body string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+observedMetrics+path, nil)
+	require.NoError(t, err)
+	response, err := clientOn(node.Host).Do(request)
+	require.NoError(t, err)
+	defer func() { _ = response.Body.Close() }()
+	data, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	return response.StatusCode, string(data)
+}
+
+// awaitSum waits until the series that start with prefix add up to want, over all nodes.
+func (s *site) awaitSum(t *testing.T, prefix string, want func(float64) bool) {
+	t.Helper()
+	awaitThat(t, prefix, func() error {
+		var sum float64
+		var lines []string
+		for _, node := range s.Nodes {
+			_, text := fetchMetrics(t, node, "/metrics")
+			for line := range strings.Lines(text) {
+				if fields := strings.Fields(line); strings.HasPrefix(line, prefix) {
+					value, err := strconv.ParseFloat(fields[len(fields)-1], 64)
+					require.NoError(t, err)
+					sum, lines = sum+value, append(lines, line)
+				}
+			}
+		}
+		if !want(sum) {
+			return fmt.Errorf("they are %q", lines)
+		}
+		return nil
+	})
+}
+
+func exactly(want float64) func(float64) bool { return func(got float64) bool { return got == want } }
+func positive(got float64) bool               { return got > 0 }
+
+func (s *site) testMetrics(t *testing.T) {
+	for _, path := range []string{"/healthz", "/readyz"} {
+		status, body := fetchMetrics(t, s.Nodes[0], path)
+		assert.Equal(t, http.StatusOK, status, body)
+	}
+	status, _ := fetchMetrics(t, s.Nodes[0], "/v1/status")
+	assert.Equal(t, http.StatusNotFound, status, "the API is not on the port that may be exposed")
+
+	s.put(t, "refused", "{")
+	s.awaitSum(t, "netreap_policies_refused ", exactly(2))
+	s.awaitSum(t, `netreap_findings{check="policy-refused"}`, exactly(1))
+	s.awaitSum(t, "netreap_leader{", exactly(1))
+	s.awaitSum(t, "netreap_endpoints ", exactly(5))
+	s.awaitSum(t, "netreap_endpoints_unlabelled ", exactly(0))
+	s.awaitSum(t, "netreap_label_delay_seconds_count ", positive)
+	s.awaitSum(t, "netreap_policy_last_lag_seconds ", positive)
+
+	var served string
+	for _, node := range s.Nodes {
+		_, text := fetchMetrics(t, node, "/metrics")
+		served += text
+	}
+	for _, name := range []string{`"web"`, `"friend"`, `"refused"`, s.web.ID, s.web.Addr.String()} {
+		assert.NotContains(t, served, name, "no label comes from a job or a policy")
+	}
+	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
+		text, err := os.ReadFile("../../nomad/monitoring/" + file)
+		require.NoError(t, err)
+		queries := regexp.MustCompile(`(?m)expr"?: .*$`).FindAllString(string(text), -1)
+		require.NotEmpty(t, queries)
+		for _, query := range queries {
+			checkQuery(t, query, served)
+		}
+	}
+}
+
+// checkQuery holds a query's metrics, and the labels that it matches or groups by, to those served.
+func checkQuery(t *testing.T, query, served string) {
+	t.Helper()
+	var series string
+	for _, name := range regexp.MustCompile(`\b(netreap|process|go)_\w+`).FindAllString(query, -1) {
+		found := regexp.MustCompile(`(?m)^`+name+`[{ ].*$`).FindAllString(served, -1)
+		assert.NotEmpty(t, found, "%s is not served, in %s", name, query)
+		series += strings.Join(found, "\n")
+	}
+	for _, match := range regexp.MustCompile(`by \(([^)]*)\)|(\w+)(?:=|!=|!~)~?\\?"`).FindAllStringSubmatch(query, -1) {
+		for label := range strings.SplitSeq(match[1]+match[2], ", ") {
+			if !slices.Contains([]string{"job", "instance"}, label) {
+				assert.Regexp(t, `[{,]`+label+`="`, series, "in %s", query)
+			}
+		}
+	}
+}

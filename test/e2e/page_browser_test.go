@@ -1,0 +1,129 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/netreap/netreap/test/lab"
+	"github.com/netreap/netreap/test/tools"
+)
+
+// browser is a headless Chromium on a host of the lab, driven by WebDriver.
+type browser struct {
+	t      *testing.T
+	client *http.Client
+	url    string
+}
+
+func startBrowser(t *testing.T, host *lab.Host) *browser {
+	t.Helper()
+	if _, err := exec.LookPath("chromedriver"); err != nil {
+		require.NoError(t, tools.Run(exec.CommandContext(t.Context(), "apt-get", "update")))
+		require.NoError(t, tools.Run(exec.CommandContext(t.Context(), "apt-get", "install", "-y", "chromium", "chromium-driver")))
+	}
+	driverPath, err := exec.LookPath("chromedriver")
+	require.NoError(t, err)
+	chromium, err := exec.LookPath("chromium")
+	require.NoError(t, err)
+	driver, err := host.Spawn("chromedriver", driverPath, "--port=9515")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = driver.Kill() })
+
+	b := &browser{t: t, client: clientOn(host), url: "http://127.0.0.1:9515"}
+	awaitThat(t, "chromedriver", func() error { _, err := webDriver[struct{}](b, http.MethodGet, "/status", ""); return err })
+	// The lab runs as root, and Chromium then starts only without its sandbox.
+	args := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-sandbox --window-size=1400,900")
+	list, err := json.Marshal(append(args, "--user-data-dir="+filepath.Join(host.Dir, "chromium-"+filepath.Base(t.Name()))))
+	require.NoError(t, err)
+	session, err := webDriver[struct{ SessionID string }](b, http.MethodPost, "/session",
+		fmt.Sprintf(`{"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"binary": %q, "args": %s}}}}`, chromium, list))
+	require.NoError(t, err)
+	b.url += "/session/" + session.SessionID
+	t.Cleanup(func() { _, _ = webDriver[struct{}](b, http.MethodDelete, "", "") })
+	return b
+}
+
+func webDriver[T any](b *browser, method, path, body string) (T, error) {
+	var answer struct{ Value T }
+	request, err := http.NewRequest(method, b.url+path, strings.NewReader(body)) //nolint:noctx // Clean-up outlives the test's context.
+	if err != nil {
+		return answer.Value, err
+	}
+	response, err := b.client.Do(request)
+	if err != nil {
+		return answer.Value, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	var data bytes.Buffer
+	if _, err := data.ReadFrom(response.Body); err != nil || response.StatusCode != http.StatusOK {
+		return answer.Value, fmt.Errorf("%s %s: %.300s (%w)", method, path, data.String(), err)
+	}
+	return answer.Value, json.Unmarshal(data.Bytes(), &answer)
+}
+
+func (b *browser) post(path, body string) {
+	b.t.Helper()
+	_, err := webDriver[json.RawMessage](b, http.MethodPost, path, body)
+	require.NoError(b.t, err)
+}
+
+func (b *browser) open(url string) { b.post("/url", fmt.Sprintf(`{"url": %q}`, url)) }
+
+// evaluate returns a JavaScript expression's value as text.
+func (b *browser) evaluate(expression string) string {
+	b.t.Helper()
+	value, err := webDriver[string](b, http.MethodPost, "/execute/sync", fmt.Sprintf(`{"script": %q, "args": []}`, "return String("+expression+")"))
+	require.NoError(b.t, err)
+	return value
+}
+
+func (b *browser) element(selector string) string {
+	b.t.Helper()
+	found, err := webDriver[map[string]string](b, http.MethodPost, "/element", fmt.Sprintf(`{"using": "css selector", "value": %q}`, selector))
+	require.NoError(b.t, err)
+	return "/element/" + found["element-6066-11e4-a52e-4f735466cecf"]
+}
+
+func (b *browser) click(selector string) { b.post(b.element(selector)+"/click", "{}") }
+
+func (b *browser) write(selector, text string) {
+	b.post(b.element(selector)+"/value", fmt.Sprintf(`{"text": %q}`, text))
+}
+
+func (b *browser) text(selector string) string {
+	return b.evaluate(fmt.Sprintf("document.querySelector(%q).innerText", selector))
+}
+
+// settled waits for the page's requests, and says whether they succeeded.
+func (b *browser) settled() bool {
+	b.t.Helper()
+	var state string
+	awaitThat(b.t, "the page", func() error {
+		if state = b.evaluate("document.body.dataset.state"); state != "loaded" && state != "failed" {
+			return fmt.Errorf("it is %s", state)
+		}
+		return nil
+	})
+	return state == "loaded"
+}
+
+// screenshot saves the window in the folder NETREAP_SCREENSHOTS, if that is set.
+func (b *browser) screenshot(name string) {
+	b.t.Helper()
+	if dir := os.Getenv("NETREAP_SCREENSHOTS"); dir != "" {
+		image, err := webDriver[[]byte](b, http.MethodGet, "/screenshot", "")
+		require.NoError(b.t, err)
+		require.NoError(b.t, os.WriteFile(filepath.Join(dir, name+".png"), image, 0o644))
+	}
+}
