@@ -40,10 +40,13 @@ func (s *site) testLeaderKilled(t *testing.T) {
 
 // TestLeaderResigns uses a lease that would outlast the test.
 func TestLeaderResigns(t *testing.T) {
-	l := lab.Start(t, lab.Options{})
+	l := lab.Start(t, lab.Options{Nodes: -1})
 	operators := map[*lab.Node]*lab.Daemon{}
-	for _, node := range l.Nodes {
-		operator, err := node.SpawnNetreap("netreap", "--role=cluster", "--lease-ttl=1h")
+	for range 2 {
+		node, err := l.NewNode(t.Context())
+		require.NoError(t, err)
+		operator, err := node.SpawnNetreap("netreap", "--role=cluster", "--lease-ttl=1h",
+			"--kvstore=etcd", "--kvstore-opts=etcd.config="+l.EtcdConfigFile())
 		require.NoError(t, err)
 		operators[node] = operator
 	}
