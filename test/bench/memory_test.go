@@ -22,12 +22,18 @@ func watchMemory(t *testing.T, pid, seconds int) (memory samples) {
 	return memory
 }
 
+// firstSelfCheck is when netreap has done all that it does at its start.
+const firstSelfCheck = 10 * time.Second
+
 func (r *rig) atRest(t *testing.T) {
 	rest := row{section: sectionMemory, measure: r.release + ": own memory at rest", unit: "MiB"}
 	r.reset(t)
 	for _, c := range r.contenders() {
 		if c.binary != "" {
 			o := r.load(t, c, policySet{})
+			if !c.isBaseline {
+				time.Sleep(firstSelfCheck)
+			}
 			*rest.column(c) = watchMemory(t, o.pid, 3)
 			o.stop()
 		}

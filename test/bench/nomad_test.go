@@ -21,6 +21,9 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
+// noSelfCheck keeps a periodic request, which no allocation causes, out of the count.
+const noSelfCheck = "NETREAP_DOCTOR_INTERVAL=0"
+
 // meter is a TCP proxy on the hub that counts what a server sends.
 type meter struct {
 	url  string
@@ -87,7 +90,7 @@ func (r *rig) simulatedNode(t *testing.T, nomadURL string) place {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })
 	return place{host: r.Hub, agentSocket: socket, nomadURL: nomadURL, prefix: "none",
-		env: append(noListeners(), "NETREAP_ROLE=node", "NETREAP_CNI_SOCKET="+filepath.Join(dir, "cni"), "NETREAP_POLICY_DIR="+filepath.Join(dir, "policies"))}
+		env: append(noListeners(), noSelfCheck, "NETREAP_ROLE=node", "NETREAP_CNI_SOCKET="+filepath.Join(dir, "cni"), "NETREAP_POLICY_DIR="+filepath.Join(dir, "policies"))}
 }
 
 // nomadBytes runs an operator process for each node. One node is real, and runs the allocations.
@@ -101,7 +104,7 @@ func (r *rig) nomadBytes(t *testing.T) {
 	for _, c := range r.contenders() {
 		m := r.startMeter(t, r.node.Port(lab.NomadPort))
 		at := r.realNode()
-		at.nomadURL = m.url
+		at.nomadURL, at.env = m.url, []string{noSelfCheck}
 		operators := []operator{r.startAt(t, c, at)}
 		for i, size := range sizes {
 			for len(operators) < size {

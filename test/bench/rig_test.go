@@ -42,34 +42,12 @@ type rig struct {
 	serial int
 }
 
-func TestCilium120(t *testing.T) {
-	r := newRig(t, lab.Cilium120)
-	r.runCommonRows(t)
-	t.Run("TenTimesPolicies", r.tenTimesPolicies)
-	t.Run("Churn", r.churn)
-	t.Run("Endpoints", r.endpoints)
-}
-
-func TestCilium115(t *testing.T) {
-	r := newRig(t, lab.Cilium115)
-	r.runCommonRows(t)
-	t.Run("NomadBytes", r.nomadBytes)
-	t.Run("NomadRead", r.nomadRead)
-	t.Run("AgentRestart", r.agentRestart)
-}
-
-func (r *rig) runCommonRows(t *testing.T) {
-	t.Run("Tasks", r.tasks)
-	t.Run("AtRest", r.atRest)
-	t.Run("ColdLoad", r.coldLoad)
-	t.Run("OneChange", r.oneChange)
-	t.Run("OperatorRestart", r.operatorRestart)
-}
-
 func newRig(t *testing.T, version lab.Version) *rig {
 	r := &rig{release: string(version)[:len("1.15")], Lab: lab.Start(t, lab.Options{
 		Nodes: -1, Agent: version, AgentFlags: []string{denyByDefault},
-		Range: func(context.Context, *lab.Node) (netip.Prefix, error) { return netip.ParsePrefix("10.77.2.0/23") },
+		// The event streams of all simulated nodes come from one address.
+		NomadServerConfig: "limits { rpc_max_conns_per_client = 0 }",
+		Range:             func(context.Context, *lab.Node) (netip.Prefix, error) { return netip.ParsePrefix("10.77.2.0/23") },
 	})}
 	var err error
 	r.node, err = r.NewNode(t.Context())

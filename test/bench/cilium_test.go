@@ -1,0 +1,33 @@
+//go:build bench
+
+package bench
+
+import (
+	"testing"
+
+	"github.com/netreap/netreap/test/lab"
+)
+
+func TestCilium120(t *testing.T) {
+	r := newRig(t, lab.Cilium120)
+	r.runCommonRows(t)
+	t.Run("TenTimesPolicies", r.tenTimesPolicies)
+	t.Run("Churn", r.churn)
+	t.Run("Endpoints", r.endpoints)
+}
+
+func TestCilium115(t *testing.T) {
+	r := newRig(t, lab.Cilium115)
+	r.runCommonRows(t)
+	t.Run("NomadBytes", r.nomadBytes)
+	t.Run("NomadRead", r.nomadRead)
+	t.Run("AgentRestart", r.agentRestart)
+}
+
+func (r *rig) runCommonRows(t *testing.T) {
+	t.Run("Tasks", r.tasks)
+	t.Run("AtRest", r.atRest)
+	t.Run("ColdLoad", r.coldLoad)
+	t.Run("OneChange", r.oneChange)
+	t.Run("OperatorRestart", r.operatorRestart)
+}
