@@ -26,15 +26,16 @@ type Node struct {
 	// ID is set once Nomad has said it.
 	ID latest.Value[string]
 
-	client *nomad.Client
-	health cell.Health
+	client  *nomad.Client
+	health  cell.Health
+	fixedID bool
 
 	mu          sync.Mutex
 	allocations map[string]nomad.Allocation
 }
 
 func newNode(config Config, role role.Role, client *nomad.Client, log *slog.Logger, health cell.Health, jobs job.Group) *Node {
-	n := &Node{client: client, health: health.NewScope("allocations"), allocations: map[string]nomad.Allocation{}}
+	n := &Node{client: client, fixedID: config.NomadNodeID != "", health: health.NewScope("allocations"), allocations: map[string]nomad.Allocation{}}
 	switch {
 	case config.NomadNodeID != "":
 		n.ID.Set(config.NomadNodeID)
@@ -70,6 +71,13 @@ func (n *Node) Allocation(ctx context.Context, id string) (nomad.Allocation, err
 	nodeID, _, err := n.ID.Await(ctx)
 	if err != nil {
 		return allocation, fmt.Errorf("this node's ID in Nomad is not known yet: %w", err)
+	}
+	if allocation.NodeID != nodeID && !n.fixedID {
+		// A client that loses its data directory registers under a new ID.
+		if now, err := n.client.LocalNode(ctx); err == nil && now != nodeID {
+			nodeID = now
+			n.ID.Set(now)
+		}
 	}
 	if allocation.NodeID != nodeID {
 		return allocation, fmt.Errorf("allocation %s belongs to node %s, and this is node %s", id, allocation.NodeID, nodeID)

@@ -70,6 +70,9 @@ func (c *confirmer) confirmOne(ctx context.Context, d delivery, newer <-chan str
 		c.ready.Set(c.agent.ID)
 	}
 	c.loaded.Set(d.sequence)
+	c.Report.Update(func(n *report.Node) {
+		n.Policies, n.Problems, n.ProblemCount = d.policies, d.problems[:min(len(d.problems), report.MaxProblems)], len(d.problems)
+	})
 
 	if c.realised < c.revision {
 		err := poll(ctx, func() (string, error) {
@@ -99,8 +102,7 @@ func (c *confirmer) confirmOne(ctx context.Context, d delivery, newer <-chan str
 				sources[name] = source
 			}
 		}
-		n.Sources, n.Policies = sources, d.policies
-		n.Problems, n.ProblemCount = d.problems[:min(len(d.problems), report.MaxProblems)], len(d.problems)
+		n.Sources = sources
 	})
 	return nil
 }

@@ -113,7 +113,7 @@ func (s *session) recheck(ctx context.Context) {
 func (s *session) deliver(ctx context.Context) error {
 	switch {
 	case s.dirty && s.agent.ReadsDirectory && s.dir != nil:
-		if err := s.writeDirectory(s.agent.Features); err != nil {
+		if err := s.writeDirectory(ctx, s.agent.Features); err != nil {
 			return err
 		}
 		s.announce(delivery{marks: s.dir.Marks()})
@@ -124,16 +124,12 @@ func (s *session) deliver(ctx context.Context) error {
 }
 
 func (s *session) send(ctx context.Context) error {
-	if len(s.inherited) > 0 {
-		// The agent's rules may be newer than the files, say after a spell under
-		// the older Netreap. Only the store can tell, so they stay until it has.
-		if !s.ledger.Complete() {
-			lacks := func(r policydir.Record) bool { return !s.inherited[r.ID] && string(r.Rules) != "[]" }
-			if !slices.ContainsFunc(s.ledger.Records(), lacks) {
-				s.announce(delivery{})
-			}
-			return nil
-		}
+	// An agent's rules may be newer than the files, say after a spell under the
+	// older Netreap. Only the store can tell, so they stay until it has.
+	s.rest.Withhold = nil
+	if len(s.inherited) > 0 && !s.ledger.Complete() {
+		s.rest.Withhold = s.ledger.Unconfirmed
+	} else if len(s.inherited) > 0 {
 		for _, record := range s.ledger.Missing() {
 			if !s.inherited[record.ID] {
 				s.rest.Delete(record.ID)
@@ -151,10 +147,21 @@ func (s *session) send(ctx context.Context) error {
 	// The files are for the agent that comes after this one.
 	next := s.agent.Features
 	next.Minor = policy.Newest().Minor
-	return errors.Join(err, s.writeDirectory(next))
+	return errors.Join(err, s.writeDirectory(ctx, next))
 }
 
-func (s *session) writeDirectory(reader policy.Agent) error {
+// withheld says whether the agent lacks a last good version that is not sent yet.
+func (s *session) withheld() bool {
+	return !s.agent.ReadsDirectory && len(s.inherited) > 0 && slices.ContainsFunc(s.ledger.Records(), func(r policydir.Record) bool {
+		return s.ledger.Unconfirmed(r.ID) && !s.inherited[r.ID] && string(r.Rules) != "[]"
+	})
+}
+
+func (s *session) writeDirectory(ctx context.Context, reader policy.Agent) error {
+	// The next agent may take less than this one, and exits on a file that it does not take.
+	if !s.Agent.Live(s.agent.ID) || !s.Client.Listening(ctx) {
+		return errors.New("the agent is away, so the policy directory is left as it is")
+	}
 	if (s.complete || s.ledger.Complete()) && len(s.dir.Damaged()) > 0 {
 		if err := s.dir.Repair(); err != nil {
 			return fmt.Errorf("repairing the policy directory: %w", err)
@@ -171,11 +178,7 @@ func (s *session) writeDirectory(reader policy.Agent) error {
 
 func (s *session) announce(d delivery) {
 	s.complete = s.complete || s.ledger.Complete()
-	d.full, d.policies, d.problems, d.sources = s.complete, s.ledger.Len(), s.ledger.Problems(), s.ledger.Settled()
-	if len(s.inherited) > 0 && !s.agent.ReadsDirectory {
-		// Nothing from the sources has been sent yet.
-		d.sources = nil
-	}
+	d.full, d.policies, d.problems, d.sources = s.complete && !s.withheld(), s.ledger.Len(), s.ledger.Problems(), s.ledger.Settled()
 	for name, source := range d.sources {
 		source.Store = s.storeOf(name).Kind()
 		d.sources[name] = source

@@ -59,7 +59,7 @@ func newPolicies(in params) (*Policies, error) {
 	p := &Policies{
 		Config: in.Config, Agent: in.Agent, Client: in.Client, Stores: in.Stores, Report: in.Report, Log: in.Log,
 		inForce: make(chan chan []policydir.Record),
-		guard:   guard.Guard{Kind: "policies", Limit: guard.Limit{Count: 10, Percent: 50}, Grace: time.Second, Quiet: time.Second},
+		guard:   guard.Guard{Kind: "policies", Limit: guard.Limit{Count: 10, Percent: 50}, Grace: time.Second, Quiet: time.Second, Memory: 5 * time.Minute},
 	}
 	if in.Role.Node {
 		in.Jobs.Add(loop.Job("deliver", in.Log, func(ctx context.Context, health cell.Health) error {

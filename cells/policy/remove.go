@@ -53,7 +53,7 @@ func (s *session) removeMissing(ctx context.Context, loaded uint64) (time.Durati
 	readCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	_, reviewErr := guard.Confirmations{Store: s.stores.KV, Cluster: s.stores.Cluster}.Review(readCtx, s.log, &s.guard)
-	for _, item := range s.guard.Judge(time.Now(), vanished, s.ledger.Len()-len(due)) {
+	for _, item := range s.guard.Judge(time.Now(), vanished, s.ledger.Beside(missing)-len(due)) {
 		due = append(due, byID[item.Name])
 	}
 	s.Report.Hold(s.guard.Kind, s.guard.Hold())

@@ -153,7 +153,7 @@ func (s *session) work(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case update := <-s.updates:
+		case update := <-s.arrivals():
 			s.apply(update)
 		case answer := <-s.inForce:
 			answer <- s.ledger.Records()
@@ -165,10 +165,18 @@ func (s *session) work(ctx context.Context) {
 	}
 }
 
+// arrivals is nil until what is in force is known, since a bad value is judged by that.
+func (s *session) arrivals() <-chan sourceUpdate {
+	if (s.agent.ReadsDirectory && s.dir == nil) || (!s.agent.ReadsDirectory && !s.adopted) {
+		return nil
+	}
+	return s.updates
+}
+
 // step delivers what has changed, and only then turns to removals.
 func (s *session) step(ctx context.Context, loaded uint64) (again time.Duration, err error) {
 	opened := errors.Join(s.openDirectory(), s.adopt(ctx))
-	for range len(s.updates) {
+	for range len(s.arrivals()) {
 		s.apply(<-s.updates)
 	}
 	delivered := s.deliver(ctx)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,21 +58,28 @@ func (m mirror) sync(ctx context.Context, term *leader.Term, listed []nomad.Vari
 	for _, entry := range entries {
 		unlisted[entry.Key] = entry
 	}
+	// Nomad's index never falls, unless it has lost its state.
+	amnesia := slices.ContainsFunc(entries, func(entry store.Entry) bool {
+		mirrored := decode(entry)
+		return !mirrored.Orphaned && mirrored.ModifyIndex > index
+	})
 	_, sealed := unlisted[term.Cluster.MirrorComplete()]
 	delete(unlisted, term.Cluster.MirrorComplete())
 
 	var failed error
+	unreadable := map[string]bool{}
 	for _, variable := range listed {
 		key := term.Cluster.Mirror() + variable.Namespace + "/" + strings.TrimPrefix(variable.Path, keys.Folder(keys.Policies))
 		entry := unlisted[key]
 		entry.Key = key
 		delete(unlisted, key)
-		if old := decode(entry); old.ModifyIndex == variable.ModifyIndex && old.ModifyTime == variable.ModifyTime {
+		if old := decode(entry); !old.Orphaned && old.ModifyIndex == variable.ModifyIndex && old.ModifyTime == variable.ModifyTime {
 			continue
 		}
 		switch err := m.copy(ctx, term, entry, variable); {
 		case nomad.IsDenied(err):
 			m.log.Error("The token may list a variable but not read it", "namespace", variable.Namespace, "path", variable.Path)
+			unreadable[variable.Namespace] = true
 		case !errors.Is(err, nomad.ErrNotFound):
 			failed = errors.Join(failed, err)
 		}
@@ -81,10 +89,20 @@ func (m mirror) sync(ctx context.Context, term *leader.Term, listed []nomad.Vari
 		return failed
 	}
 	for _, entry := range unlisted {
-		failed = errors.Join(failed, m.removeIfGone(ctx, term, entry, index))
+		namespace, name, _ := strings.Cut(strings.TrimPrefix(entry.Key, term.Cluster.Mirror()), "/")
+		path := keys.Folder(keys.Policies) + name
+		if amnesia || decode(entry).Orphaned {
+			m.log.Error("Nomad has lost a variable with its state. Its policy stays in force until it is written again", "namespace", namespace, "path", path)
+			failed = errors.Join(failed, orphan(ctx, term, entry))
+		} else if !unreadable[namespace] {
+			failed = errors.Join(failed, m.removeIfGone(ctx, term, entry, namespace, path))
+		}
 	}
 	if failed != nil || sealed {
 		return failed
+	}
+	if len(unreadable) > 0 {
+		return errors.New("the mirror cannot be complete until the token may read every variable that it lists")
 	}
 	if len(listed) == 0 {
 		// A token with no rights lists nothing, and the nodes would take that for a full set.
@@ -122,19 +140,22 @@ func (m mirror) copy(ctx context.Context, term *leader.Term, entry store.Entry, 
 	return term.Commit(ctx, nil, []store.Op{{Key: entry.Key, Value: value}})
 }
 
-// removeIfGone leaves the limit on removals to the nodes, which apply it to every source alike.
-func (m mirror) removeIfGone(ctx context.Context, term *leader.Term, entry store.Entry, index uint64) error {
-	namespace, name, _ := strings.Cut(strings.TrimPrefix(entry.Key, term.Cluster.Mirror()), "/")
-	path, mirrored := keys.Folder(keys.Policies)+name, decode(entry)
-	log := m.log.With("namespace", namespace, "path", path)
-	if index <= mirrored.ModifyIndex {
-		// A delete would have moved the index past the variable's.
-		log.Error("A variable is hidden from the token, or Nomad has lost its state; its policy stays in force")
-		return nil
+// orphan records the loss, since Nomad's index soon passes the old ones and hides it.
+func orphan(ctx context.Context, term *leader.Term, entry store.Entry) error {
+	mirrored := decode(entry)
+	mirrored.Orphaned = true
+	value, err := json.Marshal(mirrored)
+	if err != nil {
+		return err
 	}
+	return term.Ensure(ctx, entry.Key, value)
+}
+
+// removeIfGone leaves the limit on removals to the nodes, which apply it to every source alike.
+func (m mirror) removeIfGone(ctx context.Context, term *leader.Term, entry store.Entry, namespace, path string) error {
 	switch _, err := m.nomad.Variable(ctx, namespace, path); {
 	case nomad.IsDenied(err):
-		log.Error("A variable is hidden from the token; its policy stays in force")
+		m.log.Error("A variable is hidden from the token; its policy stays in force", "namespace", namespace, "path", path)
 		return nil
 	case !errors.Is(err, nomad.ErrNotFound):
 		return err

@@ -63,6 +63,12 @@ func (c *Client) Run() (Run, error) {
 	return Run(info.ModTime().UnixNano()), nil
 }
 
+// Listening says whether an agent holds the socket. A killed one leaves the file behind.
+func (c *Client) Listening(ctx context.Context) bool {
+	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", c.socket)
+	return err == nil && conn.Close() == nil
+}
+
 // StatusError is an answer other than success.
 type StatusError struct {
 	Request string

@@ -35,7 +35,11 @@ type Guard struct {
 	// Quiet makes a verdict wait until no item was added for this long, so that
 	// things that go one by one are counted together. It waits at most maxQuiets times that.
 	Quiet time.Duration
+	// Memory is how long what was let go still counts towards the limit, unless
+	// something has taken its place. It stops a slow loop half way.
+	Memory time.Duration
 
+	gone  map[Item]departure
 	items map[Item]*state
 	hold  *report.Hold
 }
@@ -44,6 +48,11 @@ const (
 	maxQuiets  = 10
 	sampleSize = 5
 )
+
+type departure struct {
+	at    time.Time
+	total int
+}
 
 type state struct {
 	since          time.Time
@@ -86,10 +95,11 @@ func (g *Guard) Judge(now time.Time, dead []Item, total int) []Item {
 		}
 	}
 	g.items = items
+	lost := g.lost(now, total)
 
 	switch settled := now.Sub(newest) >= g.Quiet || now.Sub(oldest) >= maxQuiets*g.Quiet; {
 	case len(ripe) == 0 || !settled:
-	case len(counted) > g.Limit.Count && len(counted)*100 > total*g.Limit.Percent:
+	case len(counted)+lost > g.Limit.Count && (len(counted)+lost)*100 > (total+lost)*g.Limit.Percent:
 		for _, item := range ripe {
 			items[item].held = true
 		}
@@ -97,6 +107,7 @@ func (g *Guard) Judge(now time.Time, dead []Item, total int) []Item {
 		return due
 	default:
 		due = append(due, ripe...)
+		g.remember(ripe, departure{at: now, total: total})
 	}
 	if held == 0 {
 		g.hold = nil
@@ -106,6 +117,27 @@ func (g *Guard) Judge(now time.Time, dead []Item, total int) []Item {
 		g.hold = smaller
 	}
 	return due
+}
+
+func (g *Guard) remember(items []Item, d departure) {
+	if g.gone == nil {
+		g.gone = map[Item]departure{}
+	}
+	for _, item := range items {
+		g.gone[item] = d
+	}
+}
+
+// lost counts what was let go within Memory, and is neither still there nor replaced.
+func (g *Guard) lost(now time.Time, total int) int {
+	maps.DeleteFunc(g.gone, func(_ Item, d departure) bool { return now.Sub(d.at) >= g.Memory })
+	removed, peak := 0, total
+	for item, d := range g.gone {
+		if _, there := g.items[item]; !there {
+			removed, peak = removed+1, max(peak, d.total)
+		}
+	}
+	return min(removed, peak-total)
 }
 
 // describe names the held items. Nodes that hold the same items agree on the
@@ -141,7 +173,7 @@ func (g *Guard) Release() {
 	for _, s := range g.items {
 		s.released, s.held = s.released || s.held, false
 	}
-	g.hold = nil
+	g.hold, g.gone = nil, nil
 }
 
 // Interrupt starts every grace period again, after a look that failed.

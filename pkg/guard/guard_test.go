@@ -75,6 +75,25 @@ func TestRemovalsOneByOneAreCountedTogether(t *testing.T) {
 	require.Equal(t, 15, g.Hold().Count)
 }
 
+func TestASlowLoopIsStoppedHalfWayButRenamingIsNot(t *testing.T) {
+	for replaced, want := range map[bool]int{false: 20, true: 40} {
+		g := &Guard{Limit: Limit{Count: 10, Percent: 50}, Memory: time.Hour}
+		total, removed := 40, 0
+		var dead []Item
+		for second, item := range items(40) {
+			dead = append(dead, item)
+			g.Judge(at(second), dead, total)
+			if due := g.Judge(at(second), dead, total); len(due) > 0 {
+				dead = nil
+				if removed += len(due); !replaced {
+					total -= len(due)
+				}
+			}
+		}
+		require.Equal(t, want, removed)
+	}
+}
+
 func TestAHoldIsNamedByItsItemsAlone(t *testing.T) {
 	id := func(dead []Item) string {
 		g := newGuard()

@@ -78,7 +78,12 @@ func (l *Ledger) Adopt(record policydir.Record) bool {
 		return false
 	}
 	l.inForce[record.ID] = record
-	l.missing[record.ID] = struct{}{}
+	if problem, stored := l.problems[record.ID]; stored {
+		problem.Enforcing = report.EnforcingLastGood
+		l.problems[record.ID] = problem
+	} else {
+		l.missing[record.ID] = struct{}{}
+	}
 	return true
 }
 
@@ -101,6 +106,9 @@ func (l *Ledger) Apply(sourceName string, update store.Update) []Change {
 		l.forget(source, key)
 	}
 	source.revision = update.Revision
+	if source.Seal != "" && (update.Full || slices.Contains(update.Deleted, source.Seal)) {
+		source.sealed = false
+	}
 
 	fresh := make([]store.Entry, 0, len(update.Entries))
 	for _, entry := range update.Entries {
@@ -185,12 +193,13 @@ func sameRecord(a, b policydir.Record) bool {
 
 // Excuse goes on without a source that the credentials may not read, and says
 // whether it did. It will only if the node has no policy from that source and
-// another source has some: the credentials were then made for that other one.
+// the older Netreap's other source, in the same store, has some: the
+// credentials were then made for that one.
 func (l *Ledger) Excuse(sourceName string) bool {
 	source := l.sources[sourceName]
 	others := false
 	for _, other := range l.sources {
-		others = others || (other != source && len(other.stored) > 0)
+		others = others || (other != source && other.Legacy && source.Legacy && len(other.stored) > 0)
 	}
 	for _, record := range l.inForce {
 		if record.Source == sourceName {
@@ -222,6 +231,29 @@ func (l *Ledger) Missing() []policydir.Record {
 		records = append(records, l.inForce[id])
 	}
 	return records
+}
+
+// Unconfirmed says whether a policy is in force that no source has shown.
+func (l *Ledger) Unconfirmed(id string) bool {
+	_, missing := l.missing[id]
+	return missing
+}
+
+// Beside counts the policies in force from the same sources as records.
+func (l *Ledger) Beside(records []policydir.Record) (count int) {
+	sources := map[string]bool{}
+	for _, record := range records {
+		sources[record.Source] = true
+	}
+	if len(sources) == 0 {
+		return 0
+	}
+	for _, record := range l.inForce {
+		if sources[record.Source] {
+			count++
+		}
+	}
+	return count
 }
 
 // Remove ends a missing policy.

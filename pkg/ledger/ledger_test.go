@@ -74,6 +74,9 @@ func TestNothingIsMissingUntilEverySourceIsComplete(t *testing.T) {
 	require.NotContains(t, l.Settled(), report.SourcePrefix)
 	l.Remove("old")
 	require.Contains(t, l.Settled(), report.SourcePrefix)
+
+	l.Apply(report.SourceVariables, store.Update{Deleted: []string{variables.Seal}})
+	require.False(t, l.Complete(), "a wiped mirror says nothing about Nomad")
 }
 
 func TestADeniedSourceIsExcusedOnlyWhenAnotherHasThePolicies(t *testing.T) {
@@ -87,6 +90,13 @@ func TestADeniedSourceIsExcusedOnlyWhenAnotherHasThePolicies(t *testing.T) {
 
 	l = New(policy.Newest(), sources, []policydir.Record{{ID: "a", Source: report.SourcePrefix}})
 	l.Apply(report.SourceKey, full(2, "k", good))
+	require.False(t, l.Excuse(report.SourcePrefix))
+}
+
+func TestTheMirrorExcusesNoOtherStore(t *testing.T) {
+	variables := VariablesSource("c", "default")
+	l := New(policy.Newest(), []Source{PrefixSource("p"), variables}, nil)
+	l.Apply(report.SourceVariables, full(1, variables.Seal, "true", variables.Prefix+"team/a", "{}"))
 	require.False(t, l.Excuse(report.SourcePrefix))
 }
 

@@ -114,6 +114,8 @@ type Variable struct {
 	ModifyIndex uint64 `json:"modifyIndex"`
 	ModifyTime  int64  `json:"modifyTime"`
 	Policy      string `json:"policy"`
+	// Orphaned marks a variable that Nomad lost with its state. It stays until it is written again.
+	Orphaned bool `json:"orphaned,omitempty"`
 }
 
 // Digest identifies a set of keys at their revisions, in any order. Unlike

@@ -25,6 +25,9 @@ type digest [sha256.Size]byte
 
 // Sink serves one run of the agent. It is not safe for concurrent use.
 type Sink struct {
+	// Withhold, if set, names the policies that Flush leaves as the agent has them.
+	Withhold func(id string) bool
+
 	client   *agent.Client
 	features policy.Agent
 
@@ -173,6 +176,9 @@ func refused(err error) bool {
 
 func (s *Sink) plan() (additions, replacements []write, removals []string, err error) {
 	ids := slices.Sorted(maps.Keys(s.dirty))
+	if s.Withhold != nil {
+		ids = slices.DeleteFunc(ids, s.Withhold)
+	}
 	writes, errs := make([]write, len(ids)), make([]error, len(ids))
 	parallel.Each(len(ids), func(i int) { writes[i], errs[i] = s.prepare(ids[i]) })
 	for i, id := range ids {

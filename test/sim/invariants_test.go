@@ -254,6 +254,20 @@ func TestOldFilesDoNotUndoNewerRules(t *testing.T) {
 	require.Equal(t, writes, s.Agent.Writes())
 }
 
+func TestTheDirectoryIsLeftAloneWhileTheAgentIsAway(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 20)
+	s.commit(putOp("web", allow("web", "friend")))
+	s.restartOperator()
+	s.awaitVerdicts(true, false)
+	s.Agent.Stop()
+	s.commit(putOp("web", allow("web", "stranger")))
+	s.awaitLog("left as it is")
+	s.requireVerdicts(t, true, false)
+	require.NoError(t, s.Agent.Start())
+	s.awaitVerdicts(false, true)
+}
+
 func TestAnAgentWithNoWayInNamesTheFlag(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 20)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -12,6 +14,8 @@ import (
 // maxConfirmed bounds the direct reads that one change costs. Past it, the
 // update is Full, and the caller confirms the removals that it cares about.
 const maxConfirmed = 16
+
+const idlePause = 2 * time.Second
 
 func (c *consul) Watch(ctx context.Context, prefix string, report func(store.Update)) error {
 	entries, index, err := c.List(ctx, prefix)
@@ -37,6 +41,12 @@ func (c *consul) Watch(ctx context.Context, prefix string, report func(store.Upd
 			report(store.Update{Full: true, Entries: entries, Revision: index})
 		case len(update.Entries)+len(update.Deleted) > 0:
 			report(update)
+		case len(entries) == 0:
+			// Consul wakes the watch on an empty prefix for any key near it, such as each node's report.
+			select {
+			case <-time.After(idlePause/2 + rand.N(idlePause/2)):
+			case <-ctx.Done():
+			}
 		}
 	}
 }
