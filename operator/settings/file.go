@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -16,6 +18,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
+
+var jsonString = regexp.MustCompile(`"(\\.|[^"\\])*"`)
 
 type fileValue struct {
 	line int
@@ -39,6 +43,12 @@ func readFile(path string, operator *pflag.FlagSet) (map[string]fileValue, error
 			line := 1 + bytes.Count(data[:max(0, syntax.Offset-1)], []byte("\n"))
 			return nil, fmt.Errorf("%s:%d: the name says JSON, but: %w", path, line, syntax)
 		}
+		// YAML, whose parser gives the lines, has all of JSON but its surrogate pairs.
+		data = jsonString.ReplaceAllFunc(data, func(quoted []byte) []byte {
+			var text string
+			_ = json.Unmarshal(quoted, &text)
+			return strconv.AppendQuote(nil, text)
+		})
 	default:
 		return nil, fmt.Errorf("%s: a config file's name ends in .yaml, .yml or .json", path)
 	}

@@ -66,7 +66,7 @@ func set(flags *pflag.FlagSet, flag *pflag.Flag, origin string, value fileValue)
 		return fmt.Errorf("%s: %s takes one value, not a list", origin, flag.Name)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %s must be a %s: %w", origin, flag.Name, flag.Value.Type(), err)
+		return fmt.Errorf("%s: %s must be of type %s: %w", origin, flag.Name, flag.Value.Type(), err)
 	}
 	flag.Changed = true
 	return flags.SetAnnotation(flag.Name, originAnnotation, []string{origin})

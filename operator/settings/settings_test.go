@@ -41,11 +41,17 @@ func TestFlagThenEnvironmentThenFile(t *testing.T) {
 	}
 }
 
+func TestJSONEscapes(t *testing.T) {
+	flags, err := fill(t, "c.json", "{\n\t"+`"policy-dir": "\/\ud83d\ude00\\u0041\""}`)
+	require.NoError(t, err)
+	require.Equal(t, "/\U0001F600\\u0041\"", flags.Lookup("policy-dir").Value.String())
+}
+
 func TestABadFileNamesTheLine(t *testing.T) {
 	for _, c := range []struct{ name, content, want string }{
 		{"c.yaml", "role: a\nkvstor: b", `c.yaml:2: the setting "kvstor" is unknown; the nearest is "kvstore"`},
 		{"c.yaml", "role: a\n---\nrole: b", "c.yaml:3: role appears twice"},
-		{"c.yaml", "\ndebug: maybe", "c.yaml:2: debug must be a bool"},
+		{"c.yaml", "\ndebug: maybe", "c.yaml:2: debug must be of type bool"},
 		{"c.yaml", "role: [a]", "c.yaml:1: role takes one value"},
 		{"c.yaml", `role = "a"`, "c.yaml:1: expected settings"},
 		{"c.json", "\nrole: a", "c.json:2: the name says JSON"},
