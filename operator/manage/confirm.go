@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -20,7 +21,7 @@ type hold struct {
 	Released bool     `json:"released"`
 }
 
-func (f *Fleet) holds() []hold {
+func holdsOf(f overview.Fleet) []hold {
 	holds := []hold{}
 	add := func(holder string, reported []report.Hold) {
 		for _, r := range reported {
@@ -58,7 +59,7 @@ func ConfirmCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		holds := slices.DeleteFunc(fleet.holds(), func(h hold) bool { return len(ids) > 0 && !slices.Contains(ids, h.ID) })
+		holds := slices.DeleteFunc(holdsOf(fleet), func(h hold) bool { return len(ids) > 0 && !slices.Contains(ids, h.ID) })
 		for _, id := range ids {
 			if !slices.ContainsFunc(holds, func(h hold) bool { return h.ID == id }) {
 				return fmt.Errorf("nothing was released: no operator holds %q", id)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -64,7 +65,7 @@ type enforcement struct {
 	Leader    *report.Leader `json:"leader,omitempty"`
 }
 
-func (g goal) judge(fleet *Fleet, ignoreSilent bool) *enforcement {
+func (g goal) judge(fleet overview.Fleet, ignoreSilent bool) *enforcement {
 	e := &enforcement{Nodes: []verdict{}, Leader: fleet.Leader}
 	for _, node := range fleet.Reports {
 		state, reason := g.stateOf(node)

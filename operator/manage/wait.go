@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -51,7 +52,7 @@ func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, 
 		if goal.unmirrored {
 			goal, err = mirrorGoal(ctx, agents, policies.namespace, stored, names)
 		}
-		var fleet *Fleet
+		var fleet overview.Fleet
 		if err == nil {
 			fleet, err = agents.Fleet(ctx)
 		}

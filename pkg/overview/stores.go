@@ -77,8 +77,8 @@ func (s Stores) Fleet(ctx context.Context) (Fleet, error) {
 // ReadLeader returns the leader's report, or nil if there is no leader.
 func ReadLeader(ctx context.Context, kv store.Getter, cluster keys.Cluster) (leader *report.Leader, err error) {
 	entry, err := kv.Get(ctx, cluster.LeaderReport())
-	if err == nil {
-		err = json.Unmarshal(entry.Value, &leader)
+	if err == nil && json.Unmarshal(entry.Value, &leader) != nil {
+		leader = &report.Leader{Findings: []string{"the leader's report is unreadable"}}
 	}
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, fmt.Errorf("reading the leader's report: %w", err)
