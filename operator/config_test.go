@@ -25,8 +25,9 @@ func TestConfigShowsOriginsAndHidesSecrets(t *testing.T) {
 		root.SetOut(&out)
 		root.SetErr(&out)
 		root.SetArgs([]string{"config", "--config", file, "--gc-limit=3", "-o", format})
-		require.NoError(t, root.Execute())
-		assert.NotContains(t, out.String(), "s3cret")
+		err := root.Execute()
+		require.ErrorContains(t, err, "not a JSON object")
+		assert.NotContains(t, out.String()+err.Error(), "s3cret")
 		for _, row := range []string{"role node " + file + ":1", "gc-grace 2m0s NETREAP_GC_GRACE", "gc-limit 3 flag", "lease-ttl 15s default", `NOMAD_TOKEN \(hidden\) environment`} {
 			assert.Regexp(t, strings.ReplaceAll(row, " ", `(?: +|",\s+"\w+": ")`), out.String())
 		}

@@ -14,9 +14,9 @@ import (
 	"github.com/netreap/netreap/operator/cli"
 )
 
-// Commands returns them. settings are the operator's flags, and newDoctor builds its doctor from them.
+// Commands returns them. settings are the operator's flags, and newDoctor checks them and builds its doctor.
 func Commands(settings *pflag.FlagSet, newDoctor func() (*doctor.Doctor, error)) []*cobra.Command {
-	return []*cobra.Command{statusCommand(), configCommand(settings), doctorCommand(settings, newDoctor), explainCommand(), labelsCommand()}
+	return []*cobra.Command{statusCommand(), configCommand(settings, newDoctor), doctorCommand(settings, newDoctor), explainCommand(), labelsCommand()}
 }
 
 // page is text for a terminal. Whatever is put in it is made safe for one.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	agentcell "github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/operator/settings"
 	"github.com/netreap/netreap/pkg/agent"
@@ -28,12 +29,13 @@ type setting struct {
 	Origin string `json:"origin"`
 }
 
-func configCommand(operator *pflag.FlagSet) *cobra.Command {
+func configCommand(operator *pflag.FlagSet, build func() (*doctor.Doctor, error)) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "config",
 		Short: "Show each setting's value, and where it comes from",
 		Long: "Show the settings that the operator would have with these flags, this environment,\n" +
-			"the config file and the local agent, in that order of precedence. Secrets are hidden.",
+			"the config file and the local agent, in that order of precedence. Secrets are hidden.\n" +
+			"The status is 2 if the operator would refuse to start with them.",
 		Example: "  netreap config --config /etc/netreap.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -44,13 +46,17 @@ func configCommand(operator *pflag.FlagSet) *cobra.Command {
 		if err != nil {
 			warn(cmd, "the agent's settings are left out: "+err.Error())
 		}
-		return show(cmd, output, append(effective(operator, inherited), environment()...), true, func(p *page, all []setting) {
+		err = show(cmd, output, append(effective(operator, inherited), environment()...), true, func(p *page, all []setting) {
 			var rows [][]string
 			for _, s := range all {
 				rows = append(rows, []string{s.Name, s.Value, s.Origin})
 			}
 			p.table("SETTING,VALUE,FROM", rows)
 		})
+		if err == nil {
+			_, err = build()
+		}
+		return err
 	}
 	return cmd
 }

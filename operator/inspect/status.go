@@ -119,7 +119,7 @@ func writeNode(p *page, node overview.Node) {
 		health = append(health, []string{h.Name, state, h.Message})
 	}
 	for _, e := range node.Endpoints {
-		name, state := e.Name.String(), e.State
+		name, state := e.String(), e.State
 		if e.Job == "" {
 			name = ""
 		}

@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,7 +39,6 @@ func (s *site) awaitFindings(t *testing.T, node *lab.Node, script string, want .
 				return fmt.Errorf("status %d, %+v, %w", status, answer, err)
 			}
 		}
-		t.Logf("%+v", answer)
 		return nil
 	})
 }
@@ -107,6 +107,12 @@ func (s *site) testDoctorFindsAgentFaults(t *testing.T) {
 		}
 		return nil
 	})
+	status, awaited := fetchMetrics(t, node.Host, "/readyz")
+	assert.Equal(t, http.StatusServiceUnavailable, status, awaited)
+	_, metrics := fetchMetrics(t, node.Host, "/metrics")
+	assert.Contains(t, metrics, "\nnetreap_endpoints_unlabelled 1\n")
+	assert.Regexp(t, `\nnetreap_label_lag_seconds [1-9]`, metrics)
+	assert.Regexp(t, `\nnetreap_policy_lag_seconds [1-9]`, metrics)
 	require.NoError(t, operator.Kill())
 
 	normal := slices.Clone(node.Agent.Args)

@@ -5,7 +5,9 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -23,11 +25,11 @@ func clientOn(host *lab.Host) *http.Client {
 	return &http.Client{Transport: &http.Transport{DialContext: host.Netns().DialContext, DisableKeepAlives: true}}
 }
 
-func fetchMetrics(t *testing.T, node *lab.Node, path string) (status int, body string) {
+func fetchMetrics(t *testing.T, host *lab.Host, path string) (status int, body string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+observedMetrics+path, nil)
 	require.NoError(t, err)
-	response, err := clientOn(node.Host).Do(request)
+	response, err := clientOn(host).Do(request)
 	require.NoError(t, err)
 	defer func() { _ = response.Body.Close() }()
 	data, err := io.ReadAll(response.Body)
@@ -42,7 +44,7 @@ func (s *site) awaitSum(t *testing.T, prefix string, want func(float64) bool) {
 		var sum float64
 		var lines []string
 		for _, node := range s.Nodes {
-			_, text := fetchMetrics(t, node, "/metrics")
+			_, text := fetchMetrics(t, node.Host, "/metrics")
 			for line := range strings.Lines(text) {
 				if fields := strings.Fields(line); strings.HasPrefix(line, prefix) {
 					value, err := strconv.ParseFloat(fields[len(fields)-1], 64)
@@ -63,10 +65,10 @@ func positive(got float64) bool               { return got > 0 }
 
 func (s *site) testMetrics(t *testing.T) {
 	for _, path := range []string{"/healthz", "/readyz"} {
-		status, body := fetchMetrics(t, s.Nodes[0], path)
+		status, body := fetchMetrics(t, s.Nodes[0].Host, path)
 		assert.Equal(t, http.StatusOK, status, body)
 	}
-	status, _ := fetchMetrics(t, s.Nodes[0], "/v1/status")
+	status, _ := fetchMetrics(t, s.Nodes[0].Host, "/v1/status")
 	assert.Equal(t, http.StatusNotFound, status, "the API is not on the port that may be exposed")
 
 	s.put(t, "refused", "{")
@@ -80,7 +82,7 @@ func (s *site) testMetrics(t *testing.T) {
 
 	var served string
 	for _, node := range s.Nodes {
-		_, text := fetchMetrics(t, node, "/metrics")
+		_, text := fetchMetrics(t, node.Host, "/metrics")
 		served += text
 	}
 	for _, name := range []string{`"web"`, `"friend"`, `"refused"`, s.web.ID, s.web.Addr.String()} {
@@ -95,6 +97,27 @@ func (s *site) testMetrics(t *testing.T) {
 			checkQuery(t, query, served)
 		}
 	}
+}
+
+func (s *site) testBusyPortIsRetried(t *testing.T) {
+	var taken net.Listener
+	require.NoError(t, s.Hub.Netns().Do(func() (err error) {
+		taken, err = new(net.ListenConfig).Listen(t.Context(), "tcp", observedMetrics)
+		return err
+	}))
+	operator, err := s.Hub.SpawnNetreap("busy", "--role=cluster", "--kvstore=etcd", "--kvstore-opts=etcd.config="+s.EtcdConfigFile(), "--cluster-name=busy", "--gc-dry-run")
+	require.NoError(t, err)
+	defer func() { require.NoError(t, operator.Stop()) }()
+	awaitThat(t, "the complaint, and the work going on", func() error {
+		if log := operator.Log(); !strings.Contains(log, "address already in use") || !strings.Contains(log, "is the leader") {
+			return fmt.Errorf("the log is %s", log)
+		}
+		return nil
+	})
+	require.NoError(t, taken.Close())
+	awaitThat(t, "the port", func() error { return s.Hub.Probe(netip.MustParseAddrPort(observedMetrics)) })
+	status, body := fetchMetrics(t, s.Hub, "/readyz")
+	assert.Equal(t, http.StatusOK, status, body)
 }
 
 // checkQuery holds a query's metrics, and the labels that it matches or groups by, to those served.

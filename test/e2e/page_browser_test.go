@@ -43,7 +43,7 @@ func startBrowser(t *testing.T, host *lab.Host) *browser {
 	b := &browser{t: t, client: clientOn(host), url: "http://127.0.0.1:9515"}
 	awaitThat(t, "chromedriver", func() error { _, err := webDriver[struct{}](b, http.MethodGet, "/status", ""); return err })
 	// The lab runs as root, and Chromium then starts only without its sandbox.
-	args := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-sandbox --window-size=1400,900")
+	args := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-sandbox --window-size=1280,780")
 	list, err := json.Marshal(append(args, "--user-data-dir="+filepath.Join(host.Dir, "chromium-"+filepath.Base(t.Name()))))
 	require.NoError(t, err)
 	session, err := webDriver[struct{ SessionID string }](b, http.MethodPost, "/session",

@@ -25,6 +25,7 @@ func TestObserving(t *testing.T) {
 	s.step(t, "healthy", s.testDoctorFindsNothing)
 	s.step(t, "status", s.testStatus)
 	s.step(t, "metrics", s.testMetrics)
+	s.step(t, "busy-port", s.testBusyPortIsRetried)
 	s.step(t, "explain", s.testExplainAgreesWithPackets)
 	s.step(t, "page", s.testPage)
 	s.step(t, "page-500", s.testPageWith500Jobs)

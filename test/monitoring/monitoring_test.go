@@ -1,0 +1,96 @@
+// Package monitoring runs the shipped alerts and the dashboard's queries through Prometheus's own tool.
+// The end-to-end suite holds their names to those that are served.
+package monitoring
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/netreap/netreap/test/tools"
+)
+
+const shipped = "../../nomad/monitoring/"
+
+// promtool runs a subcommand on a file with that text.
+func promtool(t *testing.T, verb, text string) {
+	t.Helper()
+	path, err := exec.LookPath("promtool")
+	if err != nil {
+		dir, err := tools.Cached("promtool", func(dir string) error {
+			// Unpacking Debian's package needs no root, and starts no server.
+			const script = `mkdir -p "$1"; cd "$1"; apt-get download prometheus; dpkg-deb -x prometheus_*.deb .`
+			return tools.Run(exec.CommandContext(t.Context(), "sh", "-ec", script, "sh", dir))
+		})
+		require.NoError(t, err, "put promtool on PATH, or on Debian run apt-get update")
+		path = filepath.Join(dir, "usr", "bin", "promtool")
+	}
+	file := filepath.Join(t.TempDir(), "input.yaml")
+	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+	require.NoError(t, tools.Run(exec.CommandContext(t.Context(), path, verb, "rules", file)))
+}
+
+func TestEachAlertFiresAlone(t *testing.T) {
+	// Each alert's series, with its healthy and its faulty value.
+	cases := map[string][3]string{
+		"NetreapDown":                {`up{job="netreap"}`, "1", "0"},
+		"NetreapNotReady":            {`netreap_ready`, "1", "0"},
+		"NetreapEndpointsUnlabelled": {`netreap_label_lag_seconds`, "1", "90"},
+		"NetreapPolicyLag":           {`netreap_policy_lag_seconds`, "1", "90"},
+		"NetreapPolicyRefused":       {`netreap_policies_refused`, "0", "1"},
+		"NetreapNoLeader":            {`netreap_leader{cluster_name="default"}`, "1", "0"},
+		"NetreapRemovalsHeld":        {`netreap_removals_held{kind="nodes"}`, "0", "12"},
+		"NetreapComponentFailing":    {`netreap_component_up{component="agent.follow"}`, "1", "0"},
+		"NetreapFinding":             {`netreap_findings{check="cni-check"}`, "0", "1"},
+	}
+	path, err := filepath.Abs(shipped + "alerts.yaml")
+	require.NoError(t, err)
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	var file struct {
+		Groups []struct{ Rules []struct{ Alert string } }
+	}
+	require.NoError(t, yaml.Unmarshal(data, &file))
+	require.Len(t, file.Groups[0].Rules, len(cases))
+
+	text := fmt.Sprintf("rule_files: [%q]\ntests:\n", path)
+	for _, rule := range file.Groups[0].Rules {
+		text += "- interval: 1m\n  input_series:\n"
+		for alert, c := range cases {
+			value := c[1]
+			if alert == rule.Alert {
+				value = c[2]
+			}
+			text += fmt.Sprintf("  - {series: %q, values: %s+0x20}\n", c[0], value)
+		}
+		text += fmt.Sprintf(`  promql_expr_test:
+  - {expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 20m, exp_samples: [{labels: '{alertname=%q}', value: 1}]}
+`, rule.Alert)
+	}
+	promtool(t, "test", text)
+}
+
+func TestDashboardQueriesParse(t *testing.T) {
+	data, err := os.ReadFile(shipped + "dashboard.json")
+	require.NoError(t, err)
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	require.NoError(t, json.Unmarshal(data, &dashboard))
+	require.NotEmpty(t, dashboard.Panels)
+	text := "groups:\n- name: dashboard\n  rules:\n"
+	for i, panel := range dashboard.Panels {
+		require.NotEmpty(t, panel.Targets)
+		for j, target := range panel.Targets {
+			text += fmt.Sprintf("  - {record: panel_%d_%d, expr: %q}\n", i, j, strings.ReplaceAll(target.Expr, "$__rate_interval", "5m"))
+		}
+	}
+	promtool(t, "check", text)
+}
