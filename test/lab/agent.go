@@ -78,7 +78,7 @@ func (n *Node) agentReady(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	health, err := agent.Daemon.GetHealthz(daemon.NewGetHealthzParamsWithContext(ctx))
+	health, err := agent.Daemon.GetHealthzContext(ctx, daemon.NewGetHealthzParams())
 	if err != nil {
 		return err
 	}
