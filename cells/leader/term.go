@@ -3,8 +3,8 @@ package leader
 import (
 	"context"
 	"encoding/json"
-	"reflect"
 	"slices"
+	"time"
 
 	"github.com/cilium/hive/cell"
 
@@ -52,21 +52,27 @@ func (t *Term) ReportFindings(findings []string) {
 	t.report.Update(func(r *report.Leader) { r.Findings = findings[:min(len(findings), report.MaxProblems)] })
 }
 
+// recheckInterval is how soon a report that a restore or a wipe took is put back.
+const recheckInterval = 10 * time.Second
+
 func publish(ctx context.Context, term *Term, health cell.Health) error {
-	var published report.Leader
-	return term.report.Follow(ctx, func(followCtx context.Context, current report.Leader) error {
-		if !reflect.DeepEqual(current, published) {
-			value, err := json.Marshal(current)
-			if err != nil {
-				return err
-			}
+	for {
+		current, _, changed := term.report.Get()
+		value, err := json.Marshal(current)
+		if err != nil {
+			return err
+		}
+		if entry, err := term.Get(ctx, term.Cluster.LeaderReport()); err != nil || !slices.Equal(entry.Value, value) {
 			if err := term.lease.Put(ctx, term.Cluster.LeaderReport(), value); err != nil {
 				return err
 			}
-			published = current
-			health.OK("Published")
 		}
-		<-followCtx.Done()
-		return nil
-	})
+		health.OK("Published")
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-time.After(recheckInterval):
+		}
+	}
 }

@@ -26,7 +26,7 @@ import (
 const (
 	// shortestGap bounds what a burst of policy changes costs the kvstore, a node.
 	shortestGap = 500 * time.Millisecond
-	// recheckInterval bounds how long the leader takes a node for dead after its keys were wiped.
+	// recheckInterval is how soon a report that a restore or a wipe took is put back.
 	recheckInterval = time.Minute
 )
 
@@ -103,7 +103,7 @@ func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health 
 		case <-changed:
 		case <-identified:
 		case <-recheck.C:
-			if _, err := stores.KV.Get(ctx, key); errors.Is(err, store.ErrNotFound) {
+			if entry, err := stores.KV.Get(ctx, key); errors.Is(err, store.ErrNotFound) || (err == nil && !bytes.Equal(entry.Value, published)) {
 				published, registered = nil, nil
 			}
 		}

@@ -268,6 +268,20 @@ func TestTheDirectoryIsLeftAloneWhileTheAgentIsAway(t *testing.T) {
 	s.awaitVerdicts(false, true)
 }
 
+func TestTheLeaderPutsItsReportBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 20)
+	s.restartOperator()
+	for range 2 {
+		s.eventually(func(c *assert.CollectT) {
+			entry, err := s.kv.Get(t.Context(), cluster.LeaderReport())
+			require.NoError(c, err)
+			require.Contains(c, string(entry.Value), `"simulated"`)
+		})
+		s.commit(store.Op{Key: cluster.LeaderReport(), Value: []byte(`{"name":"an earlier leader"}`)})
+	}
+}
+
 func TestAnAgentWithNoWayInNamesTheFlag(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 20)
