@@ -199,9 +199,7 @@ func (s *site) testOperatorAway(t *testing.T) {
 	// Tear-down needs no operator.
 	require.NoError(t, s.StopOperator(ctx))
 	for _, job := range jobs {
-		// Not StopJob: Nomad can leave a purged job's task running.
-		_, _, err := s.Nomad.Jobs().Deregister(job.ID, false, nil)
-		require.NoError(t, err)
+		require.NoError(t, s.StopJob(ctx, job))
 	}
 	awaitThat(t, "the end of the endpoints", func() error {
 		listed, err := node.Dbg(ctx, "endpoint", "list")

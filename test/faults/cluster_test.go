@@ -173,7 +173,8 @@ func (c *cluster) grantRights() error {
 	if _, err := c.Nomad.ACLPolicies().Upsert(policy, nil); err != nil || c.Consul == nil {
 		return err
 	}
-	if _, _, err := c.Consul.ACL().TokenRead(consulAccessor, nil); err == nil {
+	// A Consul that has just started can still show a token that its log goes on to delete.
+	if _, _, err := c.Consul.ACL().TokenRead(consulAccessor, &consul.QueryOptions{RequireConsistent: true}); err == nil {
 		return nil
 	}
 	_, _, err = c.Consul.ACL().TokenCreate(&consul.ACLToken{AccessorID: consulAccessor, SecretID: consulSecret}, nil)

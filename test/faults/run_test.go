@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -121,14 +120,13 @@ func (c *cluster) play(ctx context.Context, r round) (ended time.Time, err error
 // replaceGuest acts just after the round's first fault has begun.
 func (c *cluster) replaceGuest(ctx context.Context, r round, over <-chan struct{}, last, next *guest) error {
 	if sleep(ctx, r[0].delay+time.Second/2); r.has(restored) {
-		// Cilium's agents miss each other's identities across a restore.
+		// Cilium's agents can miss each other's identities across a restore.
 		<-over
 	}
 	last.unwatch()
 	err := lab.Await(ctx, "Nomad to take "+next.job.ID, func() error {
 		if last.job.ID != "" {
-			// Not StopJob: Nomad can leave a purged job's task running.
-			if _, _, err := c.Nomad.Jobs().Deregister(last.job.ID, false, &nomad.WriteOptions{Namespace: namespace}); err != nil {
+			if err := c.StopJob(ctx, last.job); err != nil {
 				return err
 			}
 		}
