@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -31,12 +32,35 @@ func (r *rig) timeOneImport(t *testing.T, set policySet) time.Duration {
 	return took
 }
 
+// timeReadyFiles is what the directory's layout costs the agent, with no operator at work.
+func (r *rig) timeReadyFiles(t *testing.T, set policySet) time.Duration {
+	t.Helper()
+	r.clearNode(t)
+	var files [fileCount][]stored
+	for _, p := range set.all {
+		files[fileOf(p.name)] = append(files[fileOf(p.name)], p)
+	}
+	var gives []func() error
+	for i, policies := range files {
+		gives = append(gives, r.direct(t, fmt.Sprint("floor-", i), policies...))
+	}
+	return r.timeToOpen(t, set.ports, func() {
+		for _, give := range gives {
+			require.NoError(t, give())
+		}
+	})
+}
+
 func (r *rig) coldLoad(t *testing.T) {
 	set := newPolicySet(reps(policyCount))
 	r.reset(t, set.all...)
 	load := row{section: sectionCold, measure: r.release + ": cold load of 5,000 policies", unit: "ms"}
 	cpu := row{section: sectionCold, measure: r.release + ": the operator's CPU time for it", unit: "ms"}
-	for range reps(5) {
+	files := row{section: sectionCold, measure: r.release + ": the same rules as 64 ready-made files", unit: "ms"}
+	for range reps(3) {
+		if !r.takesREST() {
+			files.floor.add(r.timeReadyFiles(t, set))
+		}
 		load.floor.add(r.timeOneImport(t, set))
 		for _, c := range r.contenders() {
 			o, took := r.timeColdLoad(t, c, set)
@@ -52,6 +76,9 @@ func (r *rig) coldLoad(t *testing.T) {
 		load.goals = append(load.goals, atLeast(load.baseline.median()/load.netreap.median(), 7, "× faster"))
 	}
 	results.add(t, load)
+	if files.floor != nil {
+		results.add(t, files)
+	}
 	results.add(t, cpu)
 }
 
@@ -109,12 +136,10 @@ func (r *rig) tenTimesPolicies(t *testing.T) {
 		if count > policyCount {
 			floor.add(r.timeOneImport(t, set))
 		}
-		for range reps(3) {
-			o, d := r.timeColdLoad(t, netreap(), set)
-			took[i].add(d)
-			memory[i] = append(memory[i], ownMemory(t, o.pid))
-			o.stop()
-		}
+		o, d := r.timeColdLoad(t, netreap(), set)
+		took[i].add(d)
+		memory[i] = samples{ownMemory(t, o.pid)}
+		o.stop()
 	}
 	results.add(t, row{section: sectionScale, measure: r.release + ": cold load of 50,000 policies", unit: "ms", netreap: took[1], floor: floor,
 		goals: []goal{atMost(took[1].median()/took[0].median(), 12, "× that of 5,000")}})

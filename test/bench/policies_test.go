@@ -36,12 +36,14 @@ type policySet struct {
 	plain []int
 }
 
+func fileOf(name string) byte { return sha256.Sum256([]byte(name))[0] % fileCount }
+
 func newPolicySet(count int) (set policySet) {
 	set.all = make([]stored, count)
 	covered := map[byte]bool{}
 	for i := range slices.Backward(set.all) {
 		name := fmt.Sprintf("policy-%05d", i)
-		if file := sha256.Sum256([]byte(name))[0] % fileCount; covered[file] {
+		if file := fileOf(name); covered[file] {
 			set.all[i] = stored{name, betweenJobs(i, 8080)}
 			set.plain = append(set.plain, i)
 		} else {

@@ -44,7 +44,7 @@ type rig struct {
 
 func newRig(t *testing.T, version lab.Version) *rig {
 	r := &rig{release: string(version)[:len("1.15")], Lab: lab.Start(t, lab.Options{
-		Nodes: -1, Agent: version, AgentFlags: []string{denyByDefault},
+		Nodes: -1, Agent: version, AgentFlags: append(strings.Fields(os.Getenv(agentEnv)), denyByDefault),
 		// The event streams of all simulated nodes come from one address.
 		NomadServerConfig: "limits { rpc_max_conns_per_client = 0 }",
 		Range:             func(context.Context, *lab.Node) (netip.Prefix, error) { return netip.ParsePrefix("10.77.2.0/23") },

@@ -31,7 +31,7 @@ func sending(selector, peers string) stored {
 }
 
 func (r *rig) tasks(t *testing.T) {
-	first := row{section: sectionTasks, measure: r.release + ": tasks of 30 whose first packet has the final identity"}
+	first := row{section: sectionTasks, measure: r.release + ": tasks of 30 whose first packet gets through by its identity"}
 	last := row{section: sectionTasks, measure: r.release + ": submit to the last of 30 running with its identity", unit: "ms"}
 	const labelled = `{"matchLabels":{"nomad:role":"sender"}}`
 	floor := func() time.Duration {
