@@ -25,6 +25,8 @@ type explained struct {
 	}
 }
 
+const noDefaultDeny = `, "enableDefaultDeny": {"ingress": false, "egress": false}`
+
 // randomRule governs some of the jobs alpha and beta, and no other.
 func randomRule(r *rand.Rand) string {
 	pick := func(choices ...string) string { return choices[r.IntN(len(choices))] }
@@ -50,7 +52,7 @@ func randomRule(r *rand.Rand) string {
 		sections = append(sections, fmt.Sprintf(`%q: [{%s%s}]`, name, peer, ports))
 	}
 	return fmt.Sprintf(`{"endpointSelector": {"matchExpressions": [{"key": "netreap:nomad.job_id", "operator": "In", "values": ["alpha", "beta"]}, {%s}]}, %s%s}`,
-		term(), strings.Join(sections, ", "), pick("", "", `, "enableDefaultDeny": {"ingress": false, "egress": false}`))
+		term(), strings.Join(sections, ", "), pick("", "", noDefaultDeny))
 }
 
 func (s *site) testExplainAgreesWithPackets(t *testing.T) {
@@ -80,6 +82,10 @@ func (s *site) testExplainAgreesWithPackets(t *testing.T) {
 	random, kinds, cases := rand.New(rand.NewPCG(1, 4)), map[string]int{}, 0
 	for range rounds {
 		policy := ruleList(randomRule(random), randomRule(random), randomRule(random))
+		if s.Options().Agent == lab.Cilium115 {
+			// Its nodes would refuse a policy with either of these.
+			policy = strings.NewReplacer(`"endPort": 9000, `, "", noDefaultDeny, "").Replace(policy)
+		}
 		s.put(t, "generated", policy)
 		s.awaitEnforced(t)
 		var predicted []expectation

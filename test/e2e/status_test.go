@@ -34,6 +34,13 @@ func TestObserving(t *testing.T) {
 	t.Run("doctor-agent", s.testDoctorFindsAgentFaults)
 }
 
+// TestObservingTheOldestAgent has Consul's form of identities, and rules by REST.
+func TestObservingTheOldestAgent(t *testing.T) {
+	s := startSite(t, lab.Options{Agent: lab.Cilium115, KVStore: lab.Consul, ClusterName: "green"}, inConsul, "--metrics-address="+observedMetrics)
+	s.step(t, "healthy", s.testDoctorFindsNothing)
+	s.step(t, "explain", s.testExplainAgreesWithPackets)
+}
+
 // answerOf reads what a command printed with -o json, and its exit status.
 func answerOf[T any](stdout string, err error) (answer T, status int, failure error) {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
