@@ -98,10 +98,12 @@ job "netreap-cluster" {
         NOMAD_ADDR               = "unix://${NOMAD_SECRETS_DIR}/api.sock"
         NETREAP_NOMAD_TOKEN_FILE = "${NOMAD_SECRETS_DIR}/nomad_netreap.jwt"
         NETREAP_METRICS_ADDRESS  = "${NOMAD_ADDR_metrics}"
-        NETREAP_ROLE             = "cluster"
-        NETREAP_CLUSTER_NAME     = var.cluster_name
-        NETREAP_KVSTORE          = "etcd"
-        NETREAP_KVSTORE_OPTS     = "etcd.config=${var.etcd_config}"
+        # The system job has the default port, and may share this client.
+        NETREAP_API_ADDRESS  = "127.0.0.1:9235"
+        NETREAP_ROLE         = "cluster"
+        NETREAP_CLUSTER_NAME = var.cluster_name
+        NETREAP_KVSTORE      = "etcd"
+        NETREAP_KVSTORE_OPTS = "etcd.config=${var.etcd_config}"
       }
 
       service {
