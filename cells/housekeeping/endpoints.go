@@ -65,7 +65,7 @@ func (e endpoints) look(ctx context.Context) (dead []corpse, total int, err erro
 			continue
 		}
 		total++
-		evidence := ""
+		var evidence string
 		switch allocation, err := e.Node.Read(ctx, endpoint.ContainerID); {
 		case errors.Is(err, nomadapi.ErrNotFound):
 			evidence, unknown = "Nomad does not know its allocation", true

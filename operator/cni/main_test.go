@@ -38,9 +38,11 @@ func TestMain(m *testing.M) {
 func fakeCiliumCNI() int {
 	if os.Getenv("CNI_COMMAND") == "ADD" {
 		client := http.Client{Transport: unixTransport(os.Getenv("CILIUM_SOCK"))}
-		_, _ = client.Get("http://localhost/v1/config")
+		if response, err := client.Get("http://localhost/v1/config"); err == nil {
+			_ = response.Body.Close()
+		}
 		request, _ := http.NewRequest(http.MethodPut, "http://localhost/v1/endpoint/cilium-local:0", strings.NewReader(plain))
-		if response, err := client.Do(request); err != nil || response.StatusCode != http.StatusCreated {
+		if response, err := client.Do(request); err != nil || response.Body.Close() != nil || response.StatusCode != http.StatusCreated {
 			fmt.Print(`{"code":999,"msg":"unable to create endpoint"}`)
 			return 1
 		}

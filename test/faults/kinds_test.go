@@ -91,7 +91,7 @@ func allKinds(policyStore lab.Store) []kind {
 
 // insist outlasts the other faults of the round.
 func (i injection) insist(ctx context.Context, do func() error) error {
-	return lab.Await(ctx, i.step.String(), do)
+	return lab.Await(ctx, i.String(), do)
 }
 
 func (i injection) shell(ctx context.Context, host *lab.Host, format string, args ...any) error {
