@@ -61,10 +61,12 @@ func TestSecureInstall(t *testing.T) {
 		return
 	}
 	t.Run("service", s.testService)
+	t.Run("doctor", s.testDoctor)
 	if !t.Run("split-roles", s.testSplitRoles) {
 		return
 	}
 	firstTokens := s.operatorTokens(t)
+	t.Run("doctor-with-split-roles", s.testDoctor)
 	t.Run("refusals", s.testRefusals)
 	t.Run("housekeeping", s.testHousekeeping)
 	t.Run("variables", s.testVariables)
@@ -191,6 +193,14 @@ func (s *secureSite) testService(t *testing.T) {
 		require.NoError(t, err)
 		require.Contains(t, metrics, "\nnetreap_")
 		s.awaitScript(t, "nomad alloc checks "+service.AllocID+" | grep -q 'Status *= *success'")
+	}
+}
+
+// testDoctor shows that the least rights leave the running operator's checks with no finding.
+func (s *secureSite) testDoctor(t *testing.T) {
+	for _, node := range s.Nodes {
+		require.Contains(t, shellOn(t, node.Host, "netreap doctor"), "running operator")
+		shellOn(t, node.Host, "netreap status; netreap policy status")
 	}
 }
 
