@@ -64,15 +64,20 @@ func newSelf(in params, jobs job.Group) *Self {
 
 // timeLabels keeps its own clock, since the reconciler's starts again with each retry.
 func (s *Self) timeLabels(ctx context.Context, _ cell.Health) error {
+	var known map[string]bool
 	for loop.Sleep(ctx, shortestGap) {
 		before, _, _ := s.waiting.Get()
-		waiting := map[uint16]time.Time{}
+		waiting, present := map[uint16]time.Time{}, map[string]bool{}
 		rows, changed := s.in.Endpoints.AllWatch(s.in.DB.ReadTxn())
 		for row := range rows {
+			present[row.ContainerID] = true
 			switch since, waited := before[row.ID]; {
 			case row.Status.Kind == reconciler.StatusKindDone:
 				if waited {
 					s.LabelDelay.Observe(row.Status.UpdatedAt.Sub(since).Seconds())
+				} else if !known[row.ContainerID] {
+					// It was born with its labels, or got them between two looks.
+					s.LabelDelay.Observe(0)
 				}
 			case waited:
 				waiting[row.ID] = since
@@ -81,6 +86,7 @@ func (s *Self) timeLabels(ctx context.Context, _ cell.Health) error {
 			}
 		}
 		s.waiting.Set(waiting)
+		known = present
 		select {
 		case <-changed:
 		case <-ctx.Done():
