@@ -77,7 +77,7 @@ const mostWitnesses = 20
 
 func (c cluster) removeNode(ctx context.Context, name string, registration store.Entry) error {
 	unchanged := []store.Condition{{Key: registration.Key, Revision: registration.Revision}, {Key: c.term.Cluster.Reports() + name}}
-	entry := "cilium/state/nodes/v1/" + string(c.term.Cluster) + "/" + name
+	entry := c.term.Cluster.NodeEntries() + name
 	if err := c.term.Commit(ctx, unchanged, []store.Op{{Key: entry, Delete: true}}); err != nil {
 		return err
 	}

@@ -15,8 +15,8 @@ import (
 
 // The minor versions of Cilium 1 at which something changes.
 const (
-	OldestMinor    = 15
-	NewestMinor    = 20
+	OldestMinor    = policy.OldestMinor
+	NewestMinor    = policy.NewestMinor
 	firstDirectory = 16
 	lastREST       = 18
 )

@@ -112,7 +112,7 @@ func (r *run) checkKVRights(ctx context.Context, s store.Store, cluster keys.Clu
 		for _, prefix := range []string{
 			keys.Folder(cluster.Election()), cluster.LeaderReport(), cluster.Ranges(), cluster.Confirmations(),
 			kvstore.HeartbeatPath, kvstore.ClusterConfigPrefix + "/" + string(cluster),
-			"cilium/state/nodes/v1/" + string(cluster) + "/", "cilium/state/identities/v1/",
+			cluster.NodeEntries(), "cilium/state/identities/v1/",
 		} {
 			r.mayWrite(ctx, s, prefix, "this operator cannot do the leader's work (--role node needs no such right)")
 		}

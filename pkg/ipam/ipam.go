@@ -100,7 +100,7 @@ func Read(ctx context.Context, r store.Reader, cluster keys.Cluster) (*State, er
 			return nil, fmt.Errorf("key %q is unreadable, so no range is known to be free: %w", entry.Key, err)
 		}
 	}
-	prefix := "cilium/state/nodes/v1/" + string(cluster) + "/"
+	prefix := cluster.NodeEntries()
 	if entries, _, err = r.List(ctx, prefix); err != nil {
 		return nil, err
 	}

@@ -53,6 +53,9 @@ func (c Cluster) LeaderReport() string { return c.folder("leader") + "report" }
 // Nodes holds a report.Registration for each node that ever ran the operator, by node name.
 func (c Cluster) Nodes() string { return c.folder("nodes") }
 
+// NodeEntries holds the entry that each cilium-agent writes for its node, by node name.
+func (c Cluster) NodeEntries() string { return "cilium/state/nodes/v1/" + string(c) + "/" }
+
 // Confirmations holds a key for each held removal that was released, by report.Hold.ID.
 func (c Cluster) Confirmations() string { return c.folder("confirm") }
 
