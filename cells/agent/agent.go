@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/nodelock"
 	"github.com/netreap/netreap/pkg/pause"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/store/connect"
@@ -41,7 +43,8 @@ type Run struct {
 	Filter         *workload.Filter
 }
 
-// Agent holds the newest Run. With --role cluster there is one, made of the flags.
+// Agent holds the newest Run, but only while this operator owns the node.
+// With --role cluster there is one, made of the flags.
 type Agent struct {
 	latest.Value[Run]
 
@@ -50,10 +53,27 @@ type Agent struct {
 	options map[string]string
 	filter  *workload.Filter
 	log     *slog.Logger
+
+	lock       *nodelock.Lock
+	owned      latest.Value[struct{}]
+	otherOwner latest.Value[error]
 }
 
-func newAgent(config Config, role role.Role, client *agent.Client, log *slog.Logger, jobs job.Group) (*Agent, error) {
-	a := &Agent{client: client, config: config, log: log}
+type params struct {
+	cell.In
+
+	Config    Config
+	Role      role.Role
+	Client    *agent.Client
+	CNISocket CNISocket `optional:"true"`
+	Lifecycle cell.Lifecycle
+	Log       *slog.Logger
+	Jobs      job.Group
+}
+
+func newAgent(in params) (*Agent, error) {
+	config := in.Config
+	a := &Agent{client: in.Client, config: config, log: in.Log, lock: nodelock.New(in.Client.Socket(), string(in.CNISocket))}
 	var err error
 	if a.options, err = connect.ParseOptions(config.KVStoreOpts); err != nil {
 		return nil, fmt.Errorf("--kvstore-opts: %w", err)
@@ -66,8 +86,10 @@ func newAgent(config Config, role role.Role, client *agent.Client, log *slog.Log
 			return nil, fmt.Errorf("%w: %w", store.ErrSettings, err)
 		}
 	}
-	if role.Node {
-		jobs.Add(loop.Job("follow", log, a.follow))
+	if in.Role.Node {
+		// Hooks stop in reverse order, so the lock outlasts the jobs of every cell that uses this one.
+		in.Lifecycle.Append(cell.Hook{OnStop: func(cell.HookContext) error { a.lock.Release(); return nil }})
+		in.Jobs.Add(loop.Job("follow", in.Log, a.follow))
 		return a, nil
 	}
 	if config.KVStore == "" {
@@ -96,8 +118,12 @@ func (a *Agent) follow(ctx context.Context, health cell.Health) error {
 			if ctx.Err() != nil {
 				return nil
 			}
-			health.Degraded("Waiting for the agent", err)
-			a.log.Warn("Waiting for the agent", "error", err)
+			waiting := "Waiting for the agent"
+			if errors.Is(err, nodelock.ErrTaken) {
+				waiting, hurryUntil = "Waiting, and changing nothing", time.Time{}
+			}
+			health.Degraded(waiting, err)
+			a.log.Warn(waiting, "error", err)
 			if time.Now().Before(hurryUntil) {
 				pause.For(ctx, rulelessInterval)
 			} else {
@@ -128,8 +154,10 @@ func (a *Agent) follow(ctx context.Context, health cell.Health) error {
 }
 
 func (a *Agent) ask(ctx context.Context) (Run, error) {
-	id, err := a.client.Run()
-	if err != nil {
+	// The run is read before the lock is checked: a directory that is replaced later ends that run.
+	id, absent := a.client.Run()
+	unowned := a.claim(ctx)
+	if err := cmp.Or(a.OtherOwner(), absent, unowned); err != nil {
 		return Run{}, err
 	}
 	settings, err := a.client.Settings(ctx)

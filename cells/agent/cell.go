@@ -1,4 +1,5 @@
-// Package agent waits for the local cilium-agent, inherits its settings, and notices its restarts.
+// Package agent makes this operator the node's only one, waits for the local
+// cilium-agent, inherits its settings, and notices its restarts.
 package agent
 
 import (

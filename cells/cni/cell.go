@@ -5,6 +5,7 @@ import (
 	"github.com/cilium/hive/cell"
 	"github.com/spf13/pflag"
 
+	"github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/pkg/grant"
 )
 
@@ -14,6 +15,7 @@ var Cell = cell.Module(
 	"Answers the CNI plugin",
 
 	cell.Config(Config{CNISocket: grant.DefaultSocket}),
+	cell.Provide(func(c Config) agent.CNISocket { return agent.CNISocket(c.CNISocket) }),
 	cell.Invoke(registerServer),
 )
 

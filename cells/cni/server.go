@@ -15,26 +15,29 @@ import (
 	"github.com/cilium/hive/cell"
 	"github.com/cilium/hive/job"
 
+	"github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/cells/endpoints"
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/role"
 )
 
-func registerServer(config Config, role role.Role, labeller *endpoints.Labeller, policies *policy.Policies, log *slog.Logger, jobs job.Group) {
+func registerServer(config Config, role role.Role, a *agent.Agent, labeller *endpoints.Labeller, policies *policy.Policies, log *slog.Logger, jobs job.Group) {
 	if !role.Node || config.CNISocket == "" {
 		return
 	}
 	routes := grants{give: labeller.Grant, ready: policies.Ready}.routes()
 	jobs.Add(loop.Job("serve", log, func(ctx context.Context, health cell.Health) error {
-		listener, err := listen(ctx, config.CNISocket)
-		if err != nil {
-			return fmt.Errorf("--cni-socket: %w", err)
-		}
-		server := &http.Server{Handler: routes, ReadHeaderTimeout: 5 * time.Second}
-		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-		health.OK("Listening on " + config.CNISocket)
-		return server.Serve(listener)
+		return a.WhileOwner(ctx, func(ctx context.Context) error {
+			listener, err := listen(ctx, config.CNISocket)
+			if err != nil {
+				return fmt.Errorf("--cni-socket: %w", err)
+			}
+			server := &http.Server{Handler: routes, ReadHeaderTimeout: 5 * time.Second}
+			defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+			health.OK("Listening on " + config.CNISocket)
+			return server.Serve(listener)
+		})
 	}))
 }
 

@@ -43,6 +43,7 @@ type params struct {
 	Node     nomad.Config
 	Role     role.Role
 	Agent    *agentapi.Client
+	Local    *agent.Agent
 	Nomad    *nomadapi.Client
 	Board    *health.Board
 	Election *leader.Election
@@ -83,7 +84,19 @@ func newDoctor(in params) (*Doctor, error) {
 
 // Examine makes every check.
 func (d *Doctor) Examine(ctx context.Context) diagnose.Report {
-	return diagnose.Run(ctx, d.target, diagnose.Scope{Node: true, Chain: true, Cluster: true})
+	return d.run(ctx, diagnose.Scope{Node: true, Chain: true, Cluster: true})
+}
+
+// run checks nothing for an operator that waits for another: its settings are not those in force.
+func (d *Doctor) run(ctx context.Context, scope diagnose.Scope) diagnose.Report {
+	if err := d.in.Local.OtherOwner(); err != nil {
+		return diagnose.Report{
+			Findings: []diagnose.Finding{{Check: diagnose.SecondOperator, Subject: "this operator", Problem: err.Error(),
+				Fix: "leave one running: this one takes over, with its own settings, as soon as the other ends"}},
+			Skipped: []string{"everything else: ask the operator that owns the node, or use --local"},
+		}
+	}
+	return diagnose.Run(ctx, d.target, scope)
 }
 
 // Findings are those of the operator's last check of itself.
@@ -132,7 +145,7 @@ func (d *Doctor) ailing(atLeast time.Duration) (names []string) {
 func (d *Doctor) round(ctx context.Context, scope diagnose.Scope) []diagnose.Finding {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	return diagnose.Run(ctx, d.target, scope).Findings
+	return d.run(ctx, scope).Findings
 }
 
 // publish logs a finding once when it comes, and once when it goes.

@@ -47,7 +47,8 @@ func (c Connection) close() {
 	c.KV.Close()
 }
 
-// Stores holds the Connection. That changes when the agent restarts with other settings.
+// Stores holds the Connection. That changes when the agent restarts with other settings,
+// and there is none while another operator owns the node.
 type Stores struct {
 	latest.Value[Connection]
 
@@ -71,6 +72,9 @@ func newStores(config Config, a *agent.Agent, log *slog.Logger, jobs job.Group) 
 			}
 			health.OK("Using " + run.KVStore.Kind)
 			<-ctx.Done()
+			if _, owner, _ := a.Get(); !owner {
+				s.disconnect()
+			}
 			return nil
 		})
 	}))
@@ -95,8 +99,18 @@ func (s *Stores) connect(run agent.Run) error {
 	}
 	s.Set(next)
 	if connected {
-		// Those who follow the old connection need it a moment longer, to end their leases.
-		time.AfterFunc(s.leaseTTL, old.close)
+		s.closeSoon(old)
 	}
 	return nil
 }
+
+// disconnect ends the report, the election and the housekeeping of an operator that has lost its node.
+func (s *Stores) disconnect() {
+	if old, connected, _ := s.Get(); connected {
+		s.Clear()
+		s.closeSoon(old)
+	}
+}
+
+// closeSoon leaves a connection to those who follow it a moment longer, to end their leases.
+func (s *Stores) closeSoon(old Connection) { time.AfterFunc(s.leaseTTL, old.close) }

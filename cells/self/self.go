@@ -106,6 +106,8 @@ func (s *Self) Awaited() string {
 	run, found, _ := s.in.Agent.Get()
 	_, identified, _ := s.in.Node.ID.Get()
 	switch {
+	case s.in.Agent.OtherOwner() != nil:
+		return "another operator, which owns this node, to end"
 	case !found || !s.in.Agent.Live(run.ID):
 		return "the agent"
 	case !s.in.Policies.Ready():

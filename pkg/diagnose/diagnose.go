@@ -51,6 +51,7 @@ const (
 	NoLeader           Check = "no-leader"
 	NodeNotUpToDate    Check = "node-not-up-to-date"
 	OperatorNotRunning Check = "operator-not-running"
+	SecondOperator     Check = "second-operator"
 )
 
 // Finding is one fault.

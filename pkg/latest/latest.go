@@ -24,13 +24,26 @@ func (v *Value[T]) Update(change func(*T)) {
 	defer v.mu.Unlock()
 	change(&v.value)
 	v.set = true
+	v.wake()
+}
+
+// Clear makes the value unset again. Its followers stop their work until the next Set.
+func (v *Value[T]) Clear() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var zero T
+	v.value, v.set = zero, false
+	v.wake()
+}
+
+func (v *Value[T]) wake() {
 	if v.changed != nil {
 		close(v.changed)
 		v.changed = nil
 	}
 }
 
-// Get returns the value, whether it was ever set, and a channel that the next change closes.
+// Get returns the value, whether it is set, and a channel that the next change closes.
 func (v *Value[T]) Get() (T, bool, <-chan struct{}) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -40,7 +53,7 @@ func (v *Value[T]) Get() (T, bool, <-chan struct{}) {
 	return v.value, v.set, v.changed
 }
 
-// Await is Get that waits for the first Set.
+// Await is Get that waits until the value is set.
 func (v *Value[T]) Await(ctx context.Context) (T, <-chan struct{}, error) {
 	for {
 		value, set, changed := v.Get()
