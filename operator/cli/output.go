@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/pkg/printable"
 )
 
 // Output is the value of -o.
@@ -59,12 +59,7 @@ func PrintJSON[T any](w io.Writer, value T) error {
 }
 
 // Text makes users' text safe for a terminal, by quoting it if it holds anything unprintable.
-func Text(s string) string {
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return s
-	}
-	return strconv.Quote(s)
-}
+func Text(s string) string { return printable.Text(s) }
 
 // Table is rows of cells, the heading first.
 type Table [][]string

@@ -9,6 +9,7 @@ import (
 	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/store"
 )
 
@@ -22,7 +23,7 @@ type access struct {
 	Doubts    []string          `json:"doubts,omitempty"`
 }
 
-func (s *Survey) accessAfter(ctx context.Context, policies *Policies, p plan) (*access, error) {
+func (s *Survey) accessAfter(ctx context.Context, policies *Policies, p catalog.Plan) (*access, error) {
 	stores, fleet, err := s.Stores(ctx)
 	if err != nil {
 		return nil, err
@@ -35,19 +36,19 @@ func (s *Survey) accessAfter(ctx context.Context, policies *Policies, p plan) (*
 	if err != nil {
 		return nil, err
 	}
-	source, folder := ledger.PrefixSource(policies.prefix), policies.prefix
-	if policies.isVariables() {
-		source, folder = ledger.VariablesSource(stores.Cluster, s.adminNamespace), stores.Cluster.Mirror()+policies.namespace+"/"
+	source, folder := ledger.PrefixSource(policies.Prefix), policies.Prefix
+	if policies.IsVariables() {
+		source, folder = ledger.VariablesSource(stores.Cluster, s.adminNamespace), stores.Cluster.Mirror()+policies.Namespace+"/"
 	}
 	after := stored.Rules()
-	for _, change := range p.changes {
+	for _, change := range p.Edits {
 		name, _ := source.Identify(store.Entry{Key: folder + change.Name})
-		if delete(after, name); change.Verb == deleted {
+		if delete(after, name); change.Verb == catalog.Deleted {
 			continue
 		}
-		rules, err := policy.Decode(change.value)
+		rules, err := policy.Decode(change.Value)
 		if err == nil {
-			after[name], err = policies.scope(rules)
+			after[name], err = policies.Scope(rules)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", change.Name, err)

@@ -12,6 +12,7 @@ import (
 	"github.com/netreap/netreap/operator/offline"
 	"github.com/netreap/netreap/pkg/history"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 )
 
 // input is the flags that say which files apply and diff read.
@@ -31,24 +32,24 @@ func inputFlags(cmd *cobra.Command) *input {
 }
 
 // plan validates every file before it reads the store.
-func (in *input) plan(cmd *cobra.Command, c *Connection, args []string) (*Policies, plan, error) {
+func (in *input) plan(cmd *cobra.Command, c *Connection, args []string) (*Policies, catalog.Plan, error) {
 	files, err := policyFiles(slices.Concat(in.paths, args), in.name)
 	if err != nil {
-		return nil, plan{}, err
+		return nil, catalog.Plan{}, err
 	}
 	agent, err := in.agent()
 	if err != nil {
-		return nil, plan{}, err
+		return nil, catalog.Plan{}, err
 	}
 	policies, err := c.Policies(cmd.Context())
 	if err != nil {
-		return nil, plan{}, err
+		return nil, catalog.Plan{}, err
 	}
-	wanted, found := map[string][]byte{}, faults{cmd: cmd}
+	wanted, found := map[string][]byte{}, findings{cmd: cmd}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		data, err := offline.ReadFile(cmd, files[name])
 		if err != nil {
-			return nil, plan{}, err
+			return nil, catalog.Plan{}, err
 		}
 		parsed, err := policy.Parse(data)
 		if err == nil {
@@ -57,14 +58,16 @@ func (in *input) plan(cmd *cobra.Command, c *Connection, args []string) (*Polici
 		}
 		if err == nil {
 			wanted[name] = parsed.Rules.JSON()
-			err = policies.admit(name, wanted[name], parsed.Rules)
+			err = policies.Admit(name, wanted[name], parsed.Rules)
 		}
-		found.add(files[name], err)
+		if err != nil {
+			found.Refuse(files[name], err)
+		}
 	}
-	if err := found.err(); err != nil {
-		return nil, plan{}, err
+	if found.refused > 0 {
+		return nil, catalog.Plan{}, catalog.Unusable(found.refused)
 	}
-	p, err := policies.toward(cmd.Context(), wanted, in.prune)
+	p, err := policies.PlanApply(cmd.Context(), wanted, in.prune)
 	return policies, p, err
 }
 
@@ -104,6 +107,12 @@ func diffCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if result.Unfinished, err = policies.Unfinished(cmd.Context()); err != nil {
+			return err
+		}
+		warnUnfinished(cmd, policies, result.Unfinished)
+		// With no write at all, apply would still make nodes take what is held back.
+		differs := len(p.Edits) > 0 || slices.ContainsFunc(result.Unfinished, p.IsHeldBy)
 		var text strings.Builder
 		for _, change := range result.Changes {
 			if text.WriteString(change.Diff); change.Diff == "" {
@@ -111,7 +120,7 @@ func diffCommand() *cobra.Command {
 			}
 		}
 		var effect *access
-		if len(p.changes) > 0 {
+		if len(p.Edits) > 0 {
 			// Whoever may write policies need not be able to read the agents' kvstore.
 			if effect, err = c.accessAfter(cmd.Context(), policies, p); err != nil {
 				warn(cmd, "access", "cannot tell which jobs gain or lose it: "+err.Error())
@@ -123,7 +132,7 @@ func diffCommand() *cobra.Command {
 			outcome
 			Access *access `json:"access,omitempty"`
 		}{result, effect}
-		if err := cli.Show(cmd, output, both, text.String()+effect.String()); err != nil || len(p.changes) == 0 {
+		if err := cli.Show(cmd, output, both, text.String()+effect.String()); err != nil || !differs {
 			return err
 		}
 		return cli.ErrReported

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/netreap/netreap/pkg/history"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/test/servers"
 )
@@ -79,13 +80,14 @@ func TestRacingAppliesLoseNoWriteUnseen(t *testing.T) {
 
 func TestAStalePlanWritesNothing(t *testing.T) {
 	eachSite(t, func(t *testing.T, s site) {
-		policies := &Policies{backend: s.policies, prefix: "p/"}
-		p, err := policies.toward(t.Context(), map[string][]byte{"0000": []byte("[]")}, false)
+		policies := &Policies{Store: s.policies, Prefix: "p/"}
+		p, err := policies.PlanApply(t.Context(), map[string][]byte{"0000": []byte("[]")}, false)
 		require.NoError(t, err)
 		_, err = s.policy(t.Context(), "apply", folder(t, 1, "first"))
 		require.NoError(t, err)
-		require.ErrorIs(t, (&committer{Policies: policies}).commit(t.Context(), p.changes), store.ErrConflict)
-		require.False(t, p.changes[0].written)
+		_, err = policies.Commit(t.Context(), p, history.Apply, "")
+		require.ErrorIs(t, err, store.ErrConflict)
+		require.False(t, p.Edits[0].Written)
 		out, err := s.policy(t.Context(), "get", "0000")
 		require.NoError(t, err)
 		require.Contains(t, out, "first")
@@ -94,7 +96,7 @@ func TestAStalePlanWritesNothing(t *testing.T) {
 
 // failing lets some commits through, and then no more.
 type failing struct {
-	backend
+	catalog.Store
 	allowed int
 }
 
@@ -102,7 +104,7 @@ func (f *failing) Commit(ctx context.Context, conditions []store.Condition, ops 
 	if f.allowed--; f.allowed < 0 {
 		return errors.New("cut off")
 	}
-	return f.backend.Commit(ctx, conditions, ops)
+	return f.Store.Commit(ctx, conditions, ops)
 }
 
 func TestAnInterruptedApplyLeavesNoGapAndCanBeRunAgain(t *testing.T) {
@@ -114,12 +116,15 @@ func TestAnInterruptedApplyLeavesNoGapAndCanBeRunAgain(t *testing.T) {
 		for i := range 100 {
 			wanted[fmt.Sprint("renamed", i)] = []byte("[]")
 		}
-		cut := &failing{backend: s.policies, allowed: 1}
-		policies := &Policies{backend: cut, prefix: "p/"}
-		apply := func() (plan, error) {
-			p, err := policies.toward(ctx, wanted, true)
+		last, err := s.policies.Get(ctx, "p/0099")
+		require.NoError(t, err)
+		cut := &failing{Store: s.policies, allowed: 2} // The journal, and one transaction.
+		policies := &Policies{Store: cut, Prefix: "p/"}
+		apply := func() (catalog.Plan, error) {
+			p, err := policies.PlanApply(ctx, wanted, true)
 			require.NoError(t, err)
-			return p, (&committer{Policies: policies}).commit(ctx, p.changes)
+			_, err = policies.Commit(ctx, p, history.Apply, "")
+			return p, err
 		}
 		_, err = apply()
 		require.ErrorContains(t, err, "cut off")
@@ -129,11 +134,11 @@ func TestAnInterruptedApplyLeavesNoGapAndCanBeRunAgain(t *testing.T) {
 		cut.allowed = 100
 		p, err := apply()
 		require.NoError(t, err)
-		require.Len(t, p.unchanged, s.policies.Limits().Ops/opsPerChange)
+		require.Len(t, p.Unchanged, s.policies.Limits().Ops/3)
 		stored, err := policies.All(ctx)
 		require.NoError(t, err)
 		require.Len(t, stored, 100)
-		sanctioned, err := history.Sanctioned(ctx, s.policies, "p/0099", p.changes[len(p.changes)-1].old.Revision)
+		sanctioned, err := history.Sanctioned(ctx, s.policies, "p/0099", last.Revision)
 		require.NoError(t, err)
 		require.True(t, sanctioned)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/store/connect"
 	"github.com/netreap/netreap/pkg/store/variables"
@@ -34,7 +35,7 @@ type Connection struct {
 	adminNamespace                   string
 
 	agents *Agents
-	opened []store.Store
+	opened []interface{ Close() }
 }
 
 // location is where policies are kept. An empty kind means the agents' kvstore.
@@ -129,15 +130,18 @@ func (c *Connection) Agents(ctx context.Context) (*Agents, error) {
 	return c.agents, nil
 }
 
+// Policies is the policies under one prefix of one store, by name.
+type Policies = catalog.Policies
+
 // Policies opens the policy store.
 func (c *Connection) Policies(ctx context.Context) (*Policies, error) {
 	return c.policiesAt(ctx, c.policies, "--policy-store")
 }
 
 func (c *Connection) policiesAt(ctx context.Context, at location, flag string) (*Policies, error) {
-	p := &Policies{prefix: keys.Folder(at.prefix)}
-	if err := checkPrefix(p.prefix); err != nil {
-		return nil, err
+	p := &Policies{Prefix: keys.Folder(at.prefix)}
+	if err := catalog.CheckPrefix(p.Prefix); err != nil {
+		return nil, cli.Usagef("%w", err)
 	}
 	if at.namespace != "" && at.kind != variables.Kind {
 		return nil, cli.Usagef("a namespace is for Nomad Variables: give %s nomad", flag)
@@ -146,18 +150,19 @@ func (c *Connection) policiesAt(ctx context.Context, at location, flag string) (
 	switch {
 	case at.kind == variables.Kind:
 		config := nomadapi.DefaultConfig()
-		if p.namespace = cmp.Or(at.namespace, config.Namespace, nomadapi.DefaultNamespace); p.namespace == nomadapi.AllNamespacesNamespace {
-			return nil, cli.Usagef("give one namespace, not %q", p.namespace)
+		if p.Namespace = cmp.Or(at.namespace, config.Namespace, nomadapi.DefaultNamespace); p.Namespace == nomadapi.AllNamespacesNamespace {
+			return nil, cli.Usagef("give one namespace, not %q", p.Namespace)
 		}
 		client, err := nomad.NewAPIClient(config)
 		if err != nil {
 			return nil, cli.Usagef("NOMAD_*: %w", err)
 		}
-		p.backend, p.scoped = variables.New(client, p.namespace), p.namespace != c.adminNamespace
+		c.opened = append(c.opened, client)
+		p.Store, p.Scoped = variables.New(client, p.Namespace), p.Namespace != c.adminNamespace
 	case at.options == "" && (at.kind == "" || at.kind == c.kvstore):
-		p.backend, err = c.Agents(ctx)
+		p.Store, err = c.Agents(ctx)
 	default:
-		if p.backend, err = c.open(store.Settings{Kind: cmp.Or(at.kind, c.kvstore)}, at.options); err != nil {
+		if p.Store, err = c.open(store.Settings{Kind: cmp.Or(at.kind, c.kvstore)}, at.options); err != nil {
 			err = fmt.Errorf("%s, %[1]s-opts: %w", flag, err)
 		}
 	}

@@ -16,14 +16,11 @@ func deleteCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		current, err := policies.read(cmd.Context(), policies.prefix, names)
-		if err == nil && !*ignoreAbsent {
-			err = policies.require(current, names)
-		}
+		plan, err := policies.PlanDelete(cmd.Context(), names, *ignoreAbsent)
 		if err != nil {
 			return err
 		}
-		return w.carryOut(cmd, policies, newPlan(current, nil))
+		return w.carryOut(cmd, policies, plan)
 	})
 	return cmd
 }

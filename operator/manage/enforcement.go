@@ -8,6 +8,7 @@ import (
 
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/policy/change"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -58,11 +59,12 @@ type verdict struct {
 
 // enforcement is how far the nodes are with a goal.
 type enforcement struct {
-	Complete  bool           `json:"complete"`
-	Enforcing int            `json:"enforcing"`
-	Total     int            `json:"total"`
-	Nodes     []verdict      `json:"nodes"`
-	Leader    *report.Leader `json:"leader,omitempty"`
+	Complete   bool                `json:"complete"`
+	Enforcing  int                 `json:"enforcing"`
+	Total      int                 `json:"total"`
+	Nodes      []verdict           `json:"nodes"`
+	Leader     *report.Leader      `json:"leader,omitempty"`
+	Unfinished []change.Unfinished `json:"unfinished,omitempty"`
 }
 
 func (g goal) judge(fleet overview.Fleet, ignoreSilent bool) *enforcement {

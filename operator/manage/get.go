@@ -1,11 +1,14 @@
 package manage
 
 import (
+	"bytes"
+	"encoding/json"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/pkg/printable"
 	"github.com/netreap/netreap/pkg/store"
 )
 
@@ -20,24 +23,33 @@ func getCommand() *cobra.Command {
 		}
 		var entry store.Entry
 		if cmd.Flags().Changed("at") {
-			entry.Value, err = policies.valueAt(cmd.Context(), args[0], *at)
+			entry.Value, err = policies.ValueAt(cmd.Context(), args[0], *at)
 		} else {
 			var found map[string]store.Entry
-			found, err = policies.named(cmd.Context(), args)
+			found, err = policies.Named(cmd.Context(), args)
 			entry = found[args[0]]
 		}
 		if err != nil {
 			return err
 		}
-		l := policies.describe(args[0], entry)
+		l := policies.Describe(args[0], entry)
 		l.Value = string(entry.Value)
 		text := indented(entry.Value)
 		if isTerminal(cmd.OutOrStdout()) {
-			text = strings.Join(printable(text), "")
+			text = strings.Join(printable.Lines(text), "")
 		} else if strings.HasSuffix(text, "]") {
 			text += "\n"
 		}
 		return cli.Show(cmd, output, l, text)
 	})
 	return cmd
+}
+
+// indented lays out JSON, and leaves other text as it is.
+func indented(value []byte) string {
+	var out bytes.Buffer
+	if json.Indent(&out, value, "", "  ") != nil {
+		return string(value)
+	}
+	return out.String()
 }

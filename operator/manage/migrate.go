@@ -2,15 +2,12 @@ package manage
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/operator/offline"
 	"github.com/netreap/netreap/pkg/history"
-	"github.com/netreap/netreap/pkg/policy"
 )
 
 func migrateCommand() *cobra.Command {
@@ -34,41 +31,15 @@ func migrateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stored, err := policies.named(cmd.Context(), names)
+		found := &findings{cmd: cmd}
+		p, err := policies.PlanMigrate(cmd.Context(), names, found)
 		if err != nil {
 			return err
 		}
-		var p plan
-		found := faults{cmd: cmd}
-		for _, name := range slices.Sorted(maps.Keys(stored)) {
-			value, err := policies.migrated(cmd, name, stored[name].Value)
-			if found.add(name, err); value != nil {
-				p.changes = append(p.changes, &change{Name: name, Verb: updated, old: stored[name], value: value})
-			} else if err == nil {
-				p.unchanged = append(p.unchanged, name)
-			}
-		}
-		if err := w.carryOut(cmd, policies, p); err != nil || found.count == 0 {
+		if err := w.carryOut(cmd, policies, p); err != nil || found.refused == 0 {
 			return err
 		}
-		return fmt.Errorf("%d of the policies need an edit by hand", found.count)
+		return fmt.Errorf("%d of the policies need an edit by hand", found.refused)
 	})
 	return cmd
-}
-
-// migrated returns nil for a value that is valid as it is.
-func (p *Policies) migrated(cmd *cobra.Command, name string, value []byte) ([]byte, error) {
-	parsed, fault, err := p.parse(value)
-	if fault == nil {
-		return nil, err
-	}
-	warn(cmd, name, parsed.Warnings...)
-	value = parsed.Rules.JSON()
-	if _, err := policy.Parse(value); err != nil {
-		return nil, fmt.Errorf("it would still be invalid: %w", err)
-	}
-	if err := p.admit(name, value, parsed.Rules); err != nil {
-		return nil, err
-	}
-	return value, nil
 }

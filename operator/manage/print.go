@@ -23,24 +23,17 @@ func warn(cmd *cobra.Command, subject string, warnings ...string) {
 	}
 }
 
-// faults prints each fault as it is found, so that one run shows them all.
-type faults struct {
-	cmd   *cobra.Command
-	count int
+// findings prints each one as it is found.
+type findings struct {
+	cmd     *cobra.Command
+	refused int
 }
 
-func (f *faults) add(subject string, err error) {
-	if err != nil {
-		f.count++
-		f.cmd.PrintErrf("%s: %s\n", cli.Text(subject), cli.Text(err.Error()))
-	}
-}
+func (f *findings) Warn(subject string, warnings ...string) { warn(f.cmd, subject, warnings...) }
 
-func (f *faults) err() error {
-	if f.count == 0 {
-		return nil
-	}
-	return fmt.Errorf("nothing was written: %d of the policies cannot be used", f.count)
+func (f *findings) Refuse(subject string, reason error) {
+	f.refused++
+	f.cmd.PrintErrf("%s: %s\n", cli.Text(subject), cli.Text(reason.Error()))
 }
 
 // progressBar redraws one line of a terminal, and is silent elsewhere.

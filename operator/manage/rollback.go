@@ -1,8 +1,6 @@
 package manage
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
@@ -19,27 +17,20 @@ func rollbackCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		past, err := policies.past(cmd.Context(), args[0])
+		past, err := policies.Past(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
 		if !cmd.Flags().Changed("to") {
-			if *to = past.currentNumber() - 1; *to == 0 {
-				return fmt.Errorf("%q has no earlier version: `netreap policy delete` removes it", past.name)
+			if *to, err = past.Previous(); err != nil {
+				return err
 			}
 		}
-		version, err := past.version(*to)
+		plan, err := policies.PlanRollback(past, *to, &findings{cmd: cmd})
 		if err != nil {
 			return err
 		}
-		wanted := map[string][]byte{}
-		if version.Action != history.Delete {
-			if err := policies.admitStored(cmd, past.name, version.Value); err != nil {
-				return fmt.Errorf("version %d of %q cannot be used, so choose another with --to: %w", *to, past.name, err)
-			}
-			wanted[past.name] = version.Value
-		}
-		return w.carryOut(cmd, policies, newPlan(past.current, wanted))
+		return w.carryOut(cmd, policies, plan)
 	})
 	return cmd
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/pkg/history"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/store/variables"
 	"github.com/netreap/netreap/test/servers"
@@ -58,7 +59,7 @@ type site struct {
 	kind     string
 	settings store.Settings
 	kvstore  store.Store
-	policies backend
+	policies catalog.Store
 	nomad    string
 }
 
@@ -87,7 +88,7 @@ func (s site) options() string {
 }
 
 // raw is the script command `put KEY FILE`, `rm KEY` or `get KEY`, which goes around netreap.
-func raw(b backend) func(*testscript.TestScript, bool, []string) {
+func raw(b catalog.Store) func(*testscript.TestScript, bool, []string) {
 	return func(ts *testscript.TestScript, _ bool, args []string) {
 		ctx, key := context.Background(), args[1]
 		if args[0] == "put" {

@@ -34,10 +34,16 @@ func statusCommand() *cobra.Command {
 			rows.Add(node.Name, node.Agent, node.Delivery, fmt.Sprint(node.Revision), fmt.Sprint(node.Policies), string(node.State))
 		}
 		text := rows.String() + "\n" + e.summary()
+		if e.Unfinished, err = policies.Unfinished(cmd.Context()); err != nil {
+			return err
+		}
+		for _, u := range e.Unfinished {
+			text += u.String() + "\n"
+		}
 		if e.holding() {
 			text += "a guard holds removals: see `netreap confirm --dry-run`\n"
 		}
-		if err := cli.Show(cmd, output, e, text); err != nil || e.Complete && !e.holding() {
+		if err := cli.Show(cmd, output, e, text); err != nil || e.Complete && !e.holding() && len(e.Unfinished) == 0 {
 			return err
 		}
 		return cli.ErrReported

@@ -42,8 +42,8 @@ func (s *Survey) Stores(ctx context.Context) (overview.Stores, overview.Fleet, e
 		if err != nil {
 			return stores, fleet, err
 		}
-		if mirrored = mirrored || policies.isVariables(); !policies.isVariables() {
-			stores.PolicyStore = policies.backend
+		if mirrored = mirrored || policies.IsVariables(); !policies.IsVariables() {
+			stores.PolicyStore = policies.Store
 		}
 		stores.Sources = append(stores.Sources, ledger.PrefixSource(s.policies.prefix))
 	}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/pause"
+	"github.com/netreap/netreap/pkg/policy/catalog"
+	"github.com/netreap/netreap/pkg/policy/change"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -31,27 +33,27 @@ func waitingFlags(cmd *cobra.Command) *waiting {
 
 // await judges the nodes, until they all enforce the stored policies or cannot.
 // With a plan, only its policies' problems count. It may return the last judgement with an error.
-func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, p *plan) (*enforcement, error) {
+func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, p *catalog.Plan) (*enforcement, error) {
 	ctx, deadline := cmd.Context(), time.Now().Add(w.timeout)
-	entries, revision, err := policies.backend.List(ctx, policies.prefix)
+	entries, revision, err := policies.Store.List(ctx, policies.Prefix)
 	if err != nil {
 		return nil, err
 	}
-	stored := byName(policies.prefix, entries)
-	names, err := p.verify(stored)
+	stored := change.ByName(policies.Prefix, entries)
+	names, err := verify(p, stored)
 	if err != nil {
 		return nil, err
 	}
-	goal := newGoal(report.SourcePrefix, policies.backend.Kind(), policies.prefix, stored, revision)
-	goal.concern(policies.prefix, names)
-	goal.unmirrored = policies.isVariables()
+	goal := newGoal(report.SourcePrefix, policies.Store.Kind(), policies.Prefix, stored, revision)
+	goal.concern(policies.Prefix, names)
+	goal.unmirrored = policies.IsVariables()
 
 	bar := newProgressBar(cmd)
 	defer bar.clear()
 	var last *enforcement
 	for gap := 20 * time.Millisecond; ; gap = min(gap*5/4, time.Second) {
 		if goal.unmirrored {
-			goal, err = mirrorGoal(ctx, agents, policies.namespace, stored, names)
+			goal, err = mirrorGoal(ctx, agents, policies.Namespace, stored, names)
 		}
 		var fleet overview.Fleet
 		if err == nil {
@@ -72,13 +74,13 @@ func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, 
 }
 
 // verify returns the plan's policies, or nil for no plan, and fails if a change has been replaced already.
-func (p *plan) verify(stored map[string]store.Entry) ([]string, error) {
+func verify(p *catalog.Plan, stored map[string]store.Entry) ([]string, error) {
 	if p == nil {
 		return nil, nil
 	}
-	names := append([]string{}, p.unchanged...)
-	for _, c := range p.changes {
-		if now, exists := stored[c.Name]; exists == (c.Verb == deleted) || string(now.Value) != string(c.value) {
+	names := append([]string{}, p.Unchanged...)
+	for _, c := range p.Edits {
+		if now, exists := stored[c.Name]; exists == (c.Verb == catalog.Deleted) || string(now.Value) != string(c.Value) {
 			return nil, fmt.Errorf("%q was written, but has since been %w: see `netreap policy history`", c.Name, store.ErrConflict)
 		}
 		names = append(names, c.Name)
@@ -90,7 +92,7 @@ func (p *plan) verify(stored map[string]store.Entry) ([]string, error) {
 func mirrorGoal(ctx context.Context, agents *Agents, namespace string, stored map[string]store.Entry, names []string) (goal, error) {
 	folder := agents.Cluster.Mirror()
 	entries, revision, err := agents.List(ctx, folder)
-	mirror := byName(folder, entries)
+	mirror := change.ByName(folder, entries)
 	marker := strings.TrimPrefix(agents.Cluster.MirrorComplete(), folder)
 	_, complete := mirror[marker]
 	delete(mirror, marker)

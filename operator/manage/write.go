@@ -6,13 +6,14 @@ import (
 	"os"
 	"os/user"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/pkg/history"
 	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/policy/catalog"
+	"github.com/netreap/netreap/pkg/policy/change"
 )
 
 // writing is what the commands that change policies share: their flags, and all that follows the plan.
@@ -31,19 +32,29 @@ func writingFlags(cmd *cobra.Command, action history.Action) *writing {
 	return w
 }
 
+// edit is one of a plan's, as it is printed.
+type edit struct {
+	Name string       `json:"name"`
+	Verb catalog.Verb `json:"change"`
+	Diff string       `json:"diff,omitempty"`
+}
+
 // outcome is what a writing command prints.
 type outcome struct {
-	Changes   []*change `json:"changes"`
-	Unchanged int       `json:"unchanged"`
+	Changes   []edit `json:"changes"`
+	Unchanged int    `json:"unchanged"`
 	// Pending counts the changes that a failure left unwritten.
-	Pending     int          `json:"pending,omitempty"`
-	DryRun      bool         `json:"dryRun,omitempty"`
-	Enforcement *enforcement `json:"enforcement,omitempty"`
+	Pending int  `json:"pending,omitempty"`
+	DryRun  bool `json:"dryRun,omitempty"`
+	// Unfinished are the changes of other runs that still hold something back.
+	Unfinished  []change.Unfinished `json:"unfinished,omitempty"`
+	Enforcement *enforcement        `json:"enforcement,omitempty"`
 }
 
 // carryOut writes the plan, prints what was written, and waits if asked to.
-func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p plan) error {
+func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Plan) error {
 	var agents *Agents
+	var receipt catalog.Receipt
 	var failure error
 	if !w.dryRun {
 		if w.wait {
@@ -51,12 +62,13 @@ func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p plan) error
 				return fmt.Errorf("--wait reads the nodes' reports in the agents' kvstore: %w", failure)
 			}
 		}
-		writer := &committer{Policies: policies, stamp: history.Version{Action: w.action, Time: time.Now().UTC().Truncate(time.Second), Author: author()}}
-		if failure = writer.commit(cmd.Context(), p.changes); writer.noHistory && failure == nil {
-			cmd.PrintErrf("warning: no history was kept, since the credentials may not write %s; nodes may hold a large removal until `netreap confirm`\n", keys.Histories)
+		receipt, failure = policies.Commit(cmd.Context(), p, w.action, author())
+		if failure == nil {
+			warnOf(cmd, policies, receipt)
 		}
 	}
 	result, err := w.outcomeOf(p)
+	result.Unfinished = receipt.Unfinished
 	if err == nil && !w.output.JSON() {
 		_, err = fmt.Fprint(cmd.OutOrStdout(), result.text())
 	}
@@ -75,26 +87,43 @@ func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p plan) error
 	return err
 }
 
-func (w *writing) outcomeOf(p plan) (result outcome, err error) {
-	result = outcome{Changes: []*change{}, Unchanged: len(p.unchanged), DryRun: w.dryRun}
-	for _, c := range p.changes {
-		if !c.written && !w.dryRun {
+func warnOf(cmd *cobra.Command, policies *Policies, receipt catalog.Receipt) {
+	if receipt.NoHistory {
+		cmd.PrintErrf("warning: no history was kept, since the credentials may not write %s; nodes may hold a large removal until `netreap confirm`\n", keys.Histories)
+	}
+	if receipt.JournalDenied != nil {
+		cmd.PrintErrf("warning: nodes may have taken this change in several steps, since the credentials may not use the journal: %s\n", cli.Text(receipt.JournalDenied.Error()))
+	}
+	warnUnfinished(cmd, policies, receipt.Unfinished)
+}
+
+func warnUnfinished(cmd *cobra.Command, policies *Policies, unfinished []change.Unfinished) {
+	for _, u := range unfinished {
+		warn(cmd, policies.String(), u.String())
+	}
+}
+
+func (w *writing) outcomeOf(p catalog.Plan) (result outcome, err error) {
+	result = outcome{Changes: []edit{}, Unchanged: len(p.Unchanged), DryRun: w.dryRun}
+	for _, c := range p.Edits {
+		if !c.Written && !w.dryRun {
 			result.Pending++
 			continue
 		}
+		shown := edit{Name: c.Name, Verb: c.Verb}
 		if w.showDiff {
-			if c.Diff, err = c.diff(); err != nil {
+			if shown.Diff, err = c.Diff(); err != nil {
 				return result, err
 			}
 		}
-		result.Changes = append(result.Changes, c)
+		result.Changes = append(result.Changes, shown)
 	}
 	return result, nil
 }
 
 func (o outcome) text() string {
 	var text strings.Builder
-	count, note := map[verb]int{}, ""
+	count, note := map[catalog.Verb]int{}, ""
 	if o.DryRun {
 		note = " (dry run)"
 	}
@@ -105,7 +134,7 @@ func (o outcome) text() string {
 	if o.Pending > 0 {
 		note = fmt.Sprintf(", %d not known to be written", o.Pending)
 	}
-	fmt.Fprintf(&text, "%d created, %d updated, %d deleted, %d unchanged%s\n", count[created], count[updated], count[deleted], o.Unchanged, note)
+	fmt.Fprintf(&text, "%d created, %d updated, %d deleted, %d unchanged%s\n", count[catalog.Created], count[catalog.Updated], count[catalog.Deleted], o.Unchanged, note)
 	return text.String()
 }
 

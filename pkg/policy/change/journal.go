@@ -32,6 +32,8 @@ type Change struct {
 	Writes Writes    `json:"writes,omitempty"`
 	// Unlisted says that the writes did not fit in the journal, so that any write may be one of them.
 	Unlisted bool `json:"unlisted,omitempty"`
+	// Scope identifies the names that an unlisted change decides, so that a second run knows it for its own.
+	Scope uint32 `json:"scope,omitempty"`
 }
 
 func (c Change) String() string {

@@ -58,43 +58,45 @@ func (f Folder) Journal(ctx context.Context) (Journal, error) {
 }
 
 // Begin lists writes in the journal, and returns their change's ID for End.
-func (f Folder) Begin(ctx context.Context, author string, writes []Write) (string, error) {
+// The ID comes with an error too, since the journal may have been written all the same.
+//
+// decides are the names that the writer will give to End. Should the writes not
+// fit in the journal, a later End with the same names ends the change.
+func (f Folder) Begin(ctx context.Context, author string, writes []Write, decides ...string) (string, error) {
 	c := Change{ID: rand.Text(), Author: author, Time: time.Now().UTC().Truncate(time.Second), Writes: slices.Sorted(slices.Values(writes))}
 	return c.ID, f.edit(ctx, func(j *Journal) error {
 		j.Open = append(j.Open, c)
-		if len(j.encode())+2*len(f.key()) > f.MaxBytes {
+		// A full journal must still have room for unlisted changes.
+		if len(j.encode())+2*len(f.key()) > f.MaxBytes-f.MaxBytes/16 {
 			last := &j.Open[len(j.Open)-1]
-			last.Writes, last.Unlisted = nil, true
+			last.Writes, last.Unlisted, last.Scope = nil, true, scope(decides)
 		}
 		return nil
 	})
 }
 
-// End strikes out the change with that ID, if there is one, so that readers take it whole.
-//
-// decided names the policies that are now stored as the writer wants them,
-// whether or not it had to write them. They leave every other change, and such
-// a change ends too once it has nothing left to write. That is how a second run
-// finishes one that died. Only EndAll ends a change whose writes are unlisted.
+// End is Finish for a writer that has no rival, and so needs to give only the decided names.
 func (f Folder) End(ctx context.Context, id string, decided []string) error {
-	isDecided := make(map[Write]bool, len(decided))
-	for _, name := range decided {
-		isDecided[Delete(name)] = true
-	}
+	return f.Finish(ctx, id, Decision{Names: decided})
+}
+
+// Finish strikes out the change with that ID, if there is one, so that readers
+// take it whole. In the same write it releases the decided policies from every
+// other change, which is how a second run finishes one that died.
+func (f Folder) Finish(ctx context.Context, id string, d Decision) error {
 	return f.edit(ctx, func(j *Journal) error {
 		j.Open = slices.DeleteFunc(j.Open, func(c Change) bool { return c.ID == id })
 		if len(j.Open) == 0 {
 			return nil
 		}
-		stored, err := f.stored(ctx)
-		if err != nil {
+		entries, _, err := f.Store.List(ctx, f.Prefix)
+		if errors.Is(err, store.ErrDenied) {
+			// A writer that cannot judge the other changes must still end its own.
+			return nil
+		} else if err != nil {
 			return err
 		}
-		unwritten := func(w Write) bool { return max(stored[w.removal()], w.removal()) != w }
-		for i := range j.Open {
-			j.Open[i].Writes = slices.DeleteFunc(j.Open[i].Writes, func(w Write) bool { return isDecided[w.removal()] })
-		}
-		j.Open = slices.DeleteFunc(j.Open, func(c Change) bool { return !c.Unlisted && !slices.ContainsFunc(c.Writes, unwritten) })
+		*j = j.after(d, ByName(f.Prefix, entries), time.Now())
 		return nil
 	})
 }
@@ -104,16 +106,15 @@ func (f Folder) EndAll(ctx context.Context) error {
 	return f.edit(ctx, func(j *Journal) error { j.Open = nil; return nil })
 }
 
-// stored gives the last write of each policy that exists, by its removal.
-func (f Folder) stored(ctx context.Context) (map[Write]Write, error) {
-	entries, _, err := f.Store.List(ctx, f.Prefix)
-	stored := make(map[Write]Write, len(entries))
+// ByName picks the policies out of a folder's entries.
+func ByName(prefix string, entries []store.Entry) map[string]store.Entry {
+	named := make(map[string]store.Entry, len(entries))
 	for _, entry := range entries {
-		if name, ok := keys.PolicyName(f.Prefix, entry.Key, entry.Value); ok {
-			stored[Delete(name)] = Put(name, entry.Value)
+		if name, ok := keys.PolicyName(prefix, entry.Key, entry.Value); ok {
+			named[name] = entry
 		}
 	}
-	return stored, err
+	return named
 }
 
 // edit changes the journal by compare-and-swap, and writes nothing if it stays the same.
