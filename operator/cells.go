@@ -71,8 +71,8 @@ func cells() []cell.Cell {
 	}
 }
 
-// newHive does not use Cilium's own constructor, which would read CILIUM_*
-// variables, the agent's, as this program's settings.
+// newHive takes its health from Cilium's pkg/hive, but not that package's constructor,
+// which would read CILIUM_* variables, the agent's, as this program's settings.
 func newHive(extra ...cell.Cell) *hive.Hive {
 	options := hive.DefaultOptions()
 	options.EnvPrefix = settings.EnvPrefix
