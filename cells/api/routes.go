@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cilium/hive/cell"
+	"github.com/cilium/statedb"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/netreap/netreap/cells/doctor"
@@ -37,6 +38,7 @@ type sources struct {
 	Client   *agent.Client
 	Stores   *kvstore.Stores
 	Policies *policy.Policies
+	DB       *statedb.DB
 }
 
 func routes(in sources) http.Handler {
@@ -47,6 +49,8 @@ func routes(in sources) http.Handler {
 		mux.Handle("GET /"+script, pageFile(script, "text/javascript"))
 	}
 	mux.Handle("GET /v1/status", answer(func(r *http.Request) (overview.Node, error) { return in.status(r.Context()), nil }))
+	mux.Handle("GET /v1/tables", answer(func(*http.Request) ([]TableSummary, error) { return summarizeTables(in.DB), nil }))
+	mux.Handle("GET /v1/tables/{name}", tableRows(in.DB))
 	mux.Handle("GET /v1/doctor", heavy(turn, answer(func(r *http.Request) (diagnose.Report, error) {
 		return in.Doctor.Examine(r.Context()), r.Context().Err()
 	})))

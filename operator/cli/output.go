@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
@@ -50,12 +53,27 @@ func Show[T any](cmd *cobra.Command, output *Output, value T, text string) error
 	return err
 }
 
-// PrintJSON writes value as indented JSON.
+// PrintJSON writes value as indented JSON, with everything unprintable escaped.
 func PrintJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	// The encoder escapes only the controls below the space, and a terminal obeys others too.
+	out := bufio.NewWriter(w)
+	for _, r := range text.String() {
+		if r <= '~' || strconv.IsPrint(r) {
+			_, _ = out.WriteRune(r) // Flush reports the error.
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(out, `\u%04x`, unit)
+		}
+	}
+	return out.Flush()
 }
 
 // Text makes users' text safe for a terminal, by quoting it if it holds anything unprintable.

@@ -12,10 +12,10 @@ import (
 	"github.com/netreap/netreap/operator/cli"
 )
 
-// Commands returns status, config, doctor, explain and labels.
+// Commands returns status, tables, config, doctor, explain and labels.
 // settings are the operator's flags, and newDoctor checks them and builds its doctor.
 func Commands(settings *pflag.FlagSet, newDoctor func() (*doctor.Doctor, error)) []*cobra.Command {
-	return []*cobra.Command{statusCommand(), configCommand(settings, newDoctor), doctorCommand(settings, newDoctor), explainCommand(), labelsCommand()}
+	return []*cobra.Command{statusCommand(), tablesCommand(), configCommand(settings, newDoctor), doctorCommand(settings, newDoctor), explainCommand(), labelsCommand()}
 }
 
 // page is text for a terminal. Whatever is put in it is made safe for one.
@@ -44,7 +44,9 @@ func (p *page) table(heading string, rows [][]string) {
 // show prints value for -o json, and otherwise what write makes of it. Unless fine, the status is 1.
 func show[T any](cmd *cobra.Command, output *cli.Output, value T, fine bool, write func(*page, T)) error {
 	var text page
-	write(&text, value)
+	if !output.JSON() {
+		write(&text, value)
+	}
 	err := cli.Show(cmd, output, value, text.String())
 	if err == nil && !fine {
 		return cli.ErrReported

@@ -20,6 +20,14 @@ import (
 
 var errNoOperator = errors.New("no operator answers")
 
+// adviseIfAbsent adds the remedy to errNoOperator.
+func adviseIfAbsent(err error) error {
+	if errors.Is(err, errNoOperator) {
+		return fmt.Errorf("%w\nStart it, set --api-address, or run `netreap doctor`", err)
+	}
+	return err
+}
+
 // ask reads from the API of the operator at --api-address.
 func ask[T any](ctx context.Context, flags *pflag.FlagSet, path string) (answer T, err error) {
 	address, tokenFile := flags.Lookup("api-address").Value.String(), flags.Lookup("api-token-file").Value.String()

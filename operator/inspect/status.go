@@ -39,10 +39,8 @@ func statusCommand() *cobra.Command {
 			return show(cmd, output, cluster, clusterIsFine(cluster), writeCluster)
 		}
 		node, err := ask[overview.Node](cmd.Context(), cmd.Flags(), "/v1/status")
-		if errors.Is(err, errNoOperator) {
-			return fmt.Errorf("%w\nStart it, set --api-address, or run `netreap doctor`", err)
-		} else if err != nil {
-			return err
+		if err != nil {
+			return adviseIfAbsent(err)
 		}
 		return show(cmd, output, node, nodeIsFine(node), writeNode)
 	}
