@@ -1,6 +1,6 @@
 // Package housekeeping removes what is dead: on the leader, nodes, address
-// ranges, identities and locks; on each node, endpoints. Every removal passes
-// the same guards.
+// ranges, identities, locks and old notes; on each node, endpoints. Every
+// removal passes the same guards, but old tombstones are never held.
 package housekeeping
 
 import (

@@ -32,6 +32,7 @@ func newClusterDuties(config Config, sweeper *Sweeper, a *agent.Agent, client *n
 				look:          func(ctx context.Context) ([]corpse, int, error) { return look(c, ctx) },
 				confirmations: guard.Confirmations{Store: term, Cluster: term.Cluster},
 				reportHold:    term.ReportHold,
+				routine:       kind == kindTombstones,
 			}, health)
 		}}
 	}
@@ -41,6 +42,7 @@ func newClusterDuties(config Config, sweeper *Sweeper, a *agent.Agent, client *n
 		duty(kindIdentities, cluster.unusedIdentities),
 		duty(kindLocks, cluster.staleLocks),
 		duty(kindConfirmations, cluster.oldConfirmations),
+		duty(kindTombstones, cluster.oldTombstones),
 	}}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/cilium/hive/cell"
@@ -27,11 +28,12 @@ const (
 	kindLocks         = "locks"
 	kindNodes         = "nodes"
 	kindRanges        = "ranges"
+	kindTombstones    = "tombstones"
 )
 
 // Kinds lists every kind of removal.
 func Kinds() []string {
-	return []string{kindConfirmations, kindEndpoints, kindIdentities, kindLocks, kindNodes, kindRanges}
+	return []string{kindConfirmations, kindEndpoints, kindIdentities, kindLocks, kindNodes, kindRanges, kindTombstones}
 }
 
 // errAlive is a removal's last look finding its item alive after all.
@@ -51,6 +53,8 @@ type collector struct {
 	look          func(context.Context) (dead []corpse, total int, err error)
 	confirmations guard.Confirmations
 	reportHold    func(kind string, hold *report.Hold)
+	// routine removals are never held: many at once are normal, and nothing that runs depends on them.
+	routine bool
 }
 
 // Sweeper runs collectors behind the guards.
@@ -73,6 +77,9 @@ func (s *Sweeper) Removed() map[string]uint64 {
 // run looks again and again. Grace periods start with it, so a new leader trusts nothing that an old one saw.
 func (s *Sweeper) run(ctx context.Context, c collector, health cell.Health) error {
 	g := &guard.Guard{Kind: c.kind, Grace: s.config.GCGrace, Limit: guard.Limit{Count: s.config.GCLimit, Percent: s.config.GCLimitPercent}}
+	if c.routine {
+		g.Limit.Count = math.MaxInt
+	}
 	defer c.reportHold(c.kind, nil)
 	for {
 		pause := s.config.GCInterval

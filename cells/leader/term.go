@@ -29,6 +29,13 @@ type Term struct {
 // Kind is the kvstore's kind.
 func (t *Term) Kind() string { return t.kv.Kind() }
 
+// Limits bound one transaction of the Writer, which spends one op on checking the lease.
+func (t *Term) Limits() store.Limits {
+	limits := t.kv.Limits()
+	limits.Ops--
+	return limits
+}
+
 // LockAsAgent takes one of the agents' own locks.
 func (t *Term) LockAsAgent(ctx context.Context, path string) (unlock func(), err error) {
 	return t.kv.LockAsAgent(ctx, path)

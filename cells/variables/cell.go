@@ -21,6 +21,6 @@ var Cell = cell.Module(
 		if !config.NomadVariables {
 			return leader.Duties{}
 		}
-		return leader.Duties{List: []leader.Duty{{Name: "variables", Run: mirror{nomad: client, adminNamespace: config.AdminNamespace, log: log}.run}}}
+		return leader.Duties{List: []leader.Duty{{Name: "variables", Run: newCopier(client, config.AdminNamespace, log).run}}}
 	}),
 )

@@ -2,22 +2,19 @@ package variables
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/cilium/hive/cell"
 
 	"github.com/netreap/netreap/cells/leader"
-	"github.com/netreap/netreap/pkg/history"
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/pause"
-	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/policy/change"
+	"github.com/netreap/netreap/pkg/policy/mirror"
 	"github.com/netreap/netreap/pkg/store"
 )
 
@@ -28,160 +25,108 @@ const (
 	shortestGap = 100 * time.Millisecond
 )
 
-type mirror struct {
-	nomad          *nomad.Client
-	adminNamespace string
-	log            *slog.Logger
+// target is the kvstore, as the leader may write it.
+type target struct {
+	change.Store
+	cluster keys.Cluster
+	limits  store.Limits
 }
 
-func (m mirror) run(ctx context.Context, term *leader.Term, health cell.Health) error {
-	for after := uint64(0); pause.For(ctx, shortestGap); {
-		listed, index, err := m.nomad.Variables(ctx, keys.Folder(keys.Policies), after, listWait)
+// copier keeps the mirror up to date, one round at a time.
+type copier struct {
+	reader         *reader
+	adminNamespace string
+	log            *slog.Logger
+	notices        notices
+	progress       mirror.Progress
+}
+
+func newCopier(client *nomad.Client, adminNamespace string, log *slog.Logger) *copier {
+	return &copier{reader: &reader{nomad: client, journals: map[string]journal{}}, adminNamespace: adminNamespace, log: log, notices: notices{log: log}}
+}
+
+func (c *copier) run(ctx context.Context, term *leader.Term, health cell.Health) error {
+	to := target{Store: term, cluster: term.Cluster, limits: term.Limits()}
+	for after, wait := uint64(0), listWait; pause.For(ctx, shortestGap); {
+		listed, index, err := c.reader.nomad.Variables(ctx, keys.Folder(keys.Policies), after, wait)
 		if err != nil {
 			return err
 		}
-		if err := m.sync(ctx, term, listed, index); err != nil {
+		plan, err := c.sync(ctx, to, listed, index, time.Now())
+		if err != nil {
 			return err
 		}
-		health.OK(fmt.Sprintf("%d variables", len(listed)))
-		after = index
+		health.OK(fmt.Sprintf("%d variables, %d waiting", len(listed), len(plan.Waiting)))
+		after, wait = index, listWait
+		if !plan.Recheck.IsZero() {
+			wait = max(time.Until(plan.Recheck), time.Millisecond)
+		}
 	}
 	return nil
 }
 
-// sync makes the mirror hold the listed variables, which Nomad gave at index.
-// It copies before it removes, and seals the mirror once it has been complete.
-func (m mirror) sync(ctx context.Context, term *leader.Term, listed []nomad.Variable, index uint64) error {
-	entries, _, err := term.List(ctx, term.Cluster.Mirror())
+// sync is one round, for the variables that Nomad listed at index.
+func (c *copier) sync(ctx context.Context, to target, listed []nomad.Variable, index uint64, now time.Time) (mirror.Plan, error) {
+	entries, _, err := to.List(ctx, to.cluster.Mirror())
 	if err != nil {
-		return fmt.Errorf("listing the mirror: %w", err)
+		return mirror.Plan{}, fmt.Errorf("listing the mirror: %w", err)
 	}
-	unlisted := make(map[string]store.Entry, len(entries))
-	for _, entry := range entries {
-		unlisted[entry.Key] = entry
-	}
-	// Nomad's index never falls, unless it has lost its state.
-	amnesia := slices.ContainsFunc(entries, func(entry store.Entry) bool {
-		mirrored := decode(entry)
-		return !mirrored.Orphaned && mirrored.ModifyIndex > index
-	})
-	_, sealed := unlisted[term.Cluster.MirrorComplete()]
-	delete(unlisted, term.Cluster.MirrorComplete())
-
-	var failed error
-	unreadable := map[string]bool{}
-	for _, variable := range listed {
-		key := term.Cluster.Mirror() + variable.Namespace + "/" + strings.TrimPrefix(variable.Path, keys.Folder(keys.Policies))
-		entry := unlisted[key]
-		entry.Key = key
-		delete(unlisted, key)
-		if old := decode(entry); !old.Orphaned && old.ModifyIndex == variable.ModifyIndex && old.ModifyTime == variable.ModifyTime {
-			continue
-		}
-		switch err := m.copy(ctx, term, entry, variable); {
-		case nomad.IsDenied(err):
-			m.log.Error("The token may list a variable but not read it", "namespace", variable.Namespace, "path", variable.Path)
-			unreadable[variable.Namespace] = true
-		case !errors.Is(err, nomad.ErrNotFound):
-			failed = errors.Join(failed, err)
-		}
-	}
-	if failed != nil {
-		// No removals: one of these may be a renamed policy's new name.
-		return failed
-	}
-	for _, entry := range unlisted {
-		namespace, name, _ := strings.Cut(strings.TrimPrefix(entry.Key, term.Cluster.Mirror()), "/")
-		path := keys.Folder(keys.Policies) + name
-		if amnesia || decode(entry).Orphaned {
-			m.log.Error("Nomad has lost a variable with its state. Its policy stays in force until it is written again", "namespace", namespace, "path", path)
-			failed = errors.Join(failed, orphan(ctx, term, entry))
-		} else if !unreadable[namespace] {
-			failed = errors.Join(failed, m.removeIfGone(ctx, term, entry, namespace, path))
-		}
-	}
-	if failed != nil || sealed {
-		return failed
-	}
-	if len(unreadable) > 0 {
-		return errors.New("the mirror cannot be complete until the token may read every variable that it lists")
-	}
-	if len(listed) == 0 {
+	round := mirror.Compare(to.cluster, listed, index, entries)
+	if !round.Complete && len(listed) == 0 {
 		// A token with no rights lists nothing, and the nodes would take that for a full set.
-		if _, err := m.nomad.Variable(ctx, m.adminNamespace, keys.Folder(keys.Policies)+"-"); err != nil && !errors.Is(err, nomad.ErrNotFound) {
-			return fmt.Errorf("the token needs list and read on the variables %s/*: %w", keys.Policies, err)
+		if _, err := c.reader.nomad.Variable(ctx, c.adminNamespace, keys.Folder(keys.Policies)+"-"); err != nil && !errors.Is(err, nomad.ErrNotFound) {
+			return mirror.Plan{}, fmt.Errorf("the token needs list and read on the variables %s/*: %w", keys.Policies, err)
 		}
 	}
-	return term.Commit(ctx, nil, []store.Op{{Key: term.Cluster.MirrorComplete(), Value: []byte("true")}})
-}
+	unread := c.reader.read(ctx, round)
+	plan := mirror.Decide(round, c.progress, now)
+	c.progress = plan.Progress
+	c.notices.update(round, plan, c.reader.journals)
 
-// decode reads a damaged entry as a variable that was never mirrored.
-func decode(entry store.Entry) (variable report.Variable) {
-	_ = json.Unmarshal(entry.Value, &variable)
-	return variable
-}
-
-func (m mirror) copy(ctx context.Context, term *leader.Term, entry store.Entry, listed nomad.Variable) error {
-	variable, err := m.nomad.Variable(ctx, listed.Namespace, listed.Path)
-	if err != nil {
-		return err
+	if err := c.write(ctx, to, round, plan); err != nil || unread != nil || round.Complete {
+		return plan, errors.Join(err, unread)
 	}
-	// A variable that lacks the item is mirrored as empty, for the nodes to
-	// refuse, unless `netreap policy` took the item away.
-	text, ok := variable.Items[keys.VariableItem]
-	if !ok {
-		switch sanctioned, err := m.sanctioned(ctx, listed.Namespace, listed.Path, entry); {
-		case err != nil && !nomad.IsDenied(err):
-			// Once mirrored as empty, it would not be looked at again.
+	if plan.Complete {
+		return plan, to.Commit(ctx, nil, []store.Op{{Key: to.cluster.MirrorComplete(), Value: []byte("true")}})
+	}
+	if plan.Recheck.IsZero() && !plan.Outdated {
+		return plan, errors.New("the mirror cannot be complete until the token may read every variable that it lists, and every change has ended: see the leader's log")
+	}
+	return plan, nil
+}
+
+// write makes the plan's writes one change: a single transaction, or several under the mirror's journal.
+// It leaves the limit on removals to the nodes, which apply it to every source alike.
+func (c *copier) write(ctx context.Context, to target, round mirror.Round, plan mirror.Plan) (err error) {
+	transactions := mirror.Transactions(to.cluster, plan.Writes, to.limits, time.Now())
+	folder := change.Folder{Store: to, Prefix: to.cluster.Mirror(), MaxBytes: to.limits.Bytes}
+	var id string
+	// What completes an unfinished change must not reach the nodes ahead of the rest of it.
+	if len(transactions) > 1 || len(transactions) == 1 && len(round.Unfinished.Open) > 0 {
+		writes := make([]change.Write, len(plan.Writes))
+		for i, w := range plan.Writes {
+			writes[i] = w.InJournal()
+		}
+		if id, err = folder.Begin(ctx, "the mirror of Nomad Variables", writes); err != nil {
 			return err
-		case sanctioned && entry.Revision == 0:
-			return nil
-		case sanctioned:
-			return m.remove(ctx, term, entry, true)
 		}
 	}
-	value, err := json.Marshal(report.Variable{ModifyIndex: variable.ModifyIndex, ModifyTime: variable.ModifyTime, Policy: text})
-	if err != nil {
-		return err
+	for _, ops := range transactions {
+		if err := to.Commit(ctx, nil, ops); err != nil {
+			return fmt.Errorf("writing the mirror: %w", err)
+		}
+		for _, op := range ops {
+			if op.Delete {
+				c.log.Info("Removing a variable from the mirror", "key", op.Key, "evidence", "Nomad's leader says that its policy does not exist")
+			}
+		}
 	}
-	return term.Commit(ctx, nil, []store.Op{{Key: entry.Key, Value: value}})
-}
-
-// orphan records the loss, since Nomad's index soon passes the old ones and hides it.
-func orphan(ctx context.Context, term *leader.Term, entry store.Entry) error {
-	mirrored := decode(entry)
-	mirrored.Orphaned = true
-	value, err := json.Marshal(mirrored)
-	if err != nil {
-		return err
-	}
-	return term.Ensure(ctx, entry.Key, value)
-}
-
-// removeIfGone leaves the limit on removals to the nodes, which apply it to every source alike.
-func (m mirror) removeIfGone(ctx context.Context, term *leader.Term, entry store.Entry, namespace, path string) error {
-	switch _, err := m.nomad.Variable(ctx, namespace, path); {
-	case nomad.IsDenied(err):
-		m.log.Error("A variable is hidden from the token; its policy stays in force", "namespace", namespace, "path", path)
+	switch {
+	case plan.Finish:
+		return folder.EndAll(ctx)
+	case id != "":
+		return folder.End(ctx, id, nil)
+	default:
 		return nil
-	case !errors.Is(err, nomad.ErrNotFound):
-		return err
 	}
-	// If the history cannot be read, the removal counts towards that limit.
-	sanctioned, _ := m.sanctioned(ctx, namespace, path, entry)
-	return m.remove(ctx, term, entry, sanctioned)
-}
-
-// sanctioned says whether `netreap policy` deleted the mirrored version.
-func (m mirror) sanctioned(ctx context.Context, namespace, path string, entry store.Entry) (bool, error) {
-	return history.Sanctioned(ctx, m.nomad.VariableItems(namespace), path, decode(entry).ModifyIndex)
-}
-
-func (m mirror) remove(ctx context.Context, term *leader.Term, entry store.Entry, sanctioned bool) error {
-	ops := []store.Op{{Key: entry.Key, Delete: true}}
-	if sanctioned {
-		ops = append(ops, history.Tombstone(entry.Key, entry.Revision))
-	}
-	m.log.Info("Removing a variable from the mirror", "key", entry.Key, "evidence", "Nomad's leader says that its policy does not exist")
-	return term.Commit(ctx, []store.Condition{{Key: entry.Key, Revision: entry.Revision}}, ops)
 }

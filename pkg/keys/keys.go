@@ -44,7 +44,7 @@ func History(key string) string {
 	sum := sha256.Sum256([]byte(key))
 	name := hex.EncodeToString(sum[:16])
 	if parts := strings.SplitN(key, "/", 5); len(parts) == 5 && strings.HasPrefix(key, Cluster(parts[3]).Mirror()) {
-		return Cluster(parts[3]).folder("leader") + "deleted/" + name
+		return Cluster(parts[3]).Tombstones() + name
 	}
 	return Histories + name
 }
@@ -62,6 +62,9 @@ func (c Cluster) Reports() string { return c.folder("status") }
 
 // LeaderReport is the leased report.Leader.
 func (c Cluster) LeaderReport() string { return c.folder("leader") + "report" }
+
+// Tombstones holds the History of each mirrored variable that `netreap policy` deleted.
+func (c Cluster) Tombstones() string { return c.folder("leader") + "deleted/" }
 
 // Nodes holds a report.Registration for each node that ever ran the operator, by node name.
 func (c Cluster) Nodes() string { return c.folder("nodes") }

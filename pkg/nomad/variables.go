@@ -18,6 +18,7 @@ type Variable struct {
 	ModifyIndex uint64
 	ModifyTime  int64
 	Items       map[string]string
+	CreateIndex uint64
 }
 
 // Variables lists the variables under prefix that the token can see, in all

@@ -42,10 +42,7 @@ func TestTheMirrorOutlivesNomadsState(t *testing.T) {
 		})
 	}
 	put("new")
-	leader := s.Command(s.binary, "--role=cluster", "--nomad-variables", "--cluster-name=simulated", "--kvstore=etcd", "--kvstore-opts=etcd.address="+s.etcd.URL)
-	leader.Env = append(leader.Env, "NOMAD_ADDR="+nomad.Client.Address())
-	require.NoError(t, leader.Start())
-	t.Cleanup(func() { _, _ = leader.Process.Kill(), leader.Wait() })
+	s.startLeader(nomad.Address)
 	awaitMirror(map[string]bool{"new": false, "early": true, "late": true})
 
 	put("late")
