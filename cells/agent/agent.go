@@ -15,12 +15,10 @@ import (
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/role"
 	"github.com/netreap/netreap/pkg/agent"
-	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/latest"
 	"github.com/netreap/netreap/pkg/nodelock"
 	"github.com/netreap/netreap/pkg/pause"
 	"github.com/netreap/netreap/pkg/store"
-	"github.com/netreap/netreap/pkg/store/connect"
 	"github.com/netreap/netreap/pkg/workload"
 )
 
@@ -48,11 +46,10 @@ type Run struct {
 type Agent struct {
 	latest.Value[Run]
 
-	client  *agent.Client
-	config  Config
-	options map[string]string
-	filter  *workload.Filter
-	log     *slog.Logger
+	client    *agent.Client
+	overrides agent.Overrides
+	filter    *workload.Filter
+	log       *slog.Logger
 
 	lock       *nodelock.Lock
 	owned      latest.Value[struct{}]
@@ -72,17 +69,13 @@ type params struct {
 }
 
 func newAgent(in params) (*Agent, error) {
-	config := in.Config
-	a := &Agent{client: in.Client, config: config, log: in.Log, lock: nodelock.New(in.Client.Socket(), string(in.CNISocket))}
+	a := &Agent{client: in.Client, log: in.Log, lock: nodelock.New(in.Client.Socket(), string(in.CNISocket))}
 	var err error
-	if a.options, err = connect.ParseOptions(config.KVStoreOpts); err != nil {
-		return nil, fmt.Errorf("--kvstore-opts: %w", err)
-	}
-	if err := connect.CheckKind("--kvstore", config.KVStore); err != nil {
+	if a.overrides, err = in.Config.Overrides(); err != nil {
 		return nil, err
 	}
-	if len(config.Labels) > 0 || config.LabelPrefixFile != "" {
-		if a.filter, err = workload.NewFilter(config.Labels, config.LabelPrefixFile); err != nil {
+	if a.overrides.HasFilter() {
+		if a.filter, err = workload.NewFilter(a.overrides.Labels, a.overrides.LabelPrefixFile); err != nil {
 			return nil, fmt.Errorf("%w: %w", store.ErrSettings, err)
 		}
 	}
@@ -92,14 +85,14 @@ func newAgent(in params) (*Agent, error) {
 		in.Jobs.Add(loop.Job("follow", in.Log, a.follow))
 		return a, nil
 	}
-	if config.KVStore == "" {
+	if a.overrides.KVStore.Kind == "" {
 		return nil, fmt.Errorf("%w: --role cluster has no agent to ask: set --kvstore and --kvstore-opts", store.ErrSettings)
 	}
 	host, err := os.Hostname()
 	if err != nil {
 		return nil, fmt.Errorf("reading the host name, which names this operator in the election: %w", err)
 	}
-	a.Set(a.override(agent.Settings{NodeName: host, ClusterName: keys.DefaultCluster}))
+	a.Set(a.override(agent.Settings{NodeName: host}))
 	return a, nil
 }
 
@@ -175,12 +168,7 @@ func (a *Agent) ask(ctx context.Context) (Run, error) {
 }
 
 func (a *Agent) override(s agent.Settings) Run {
-	run := Run{Settings: s, ReadsDirectory: s.PolicyDir != "", Filter: a.filter}
-	run.KVStore = store.Settings{Kind: a.config.KVStore, Options: a.options}.Over(s.KVStore)
-	run.ClusterName = cmp.Or(a.config.ClusterName, s.ClusterName)
-	run.ClusterID = cmp.Or(a.config.ClusterID, s.ClusterID)
-	run.PolicyDir = cmp.Or(a.config.PolicyDir, s.PolicyDir, keys.DefaultPolicyDir)
-	return run
+	return Run{Settings: a.overrides.Over(s), ReadsDirectory: s.PolicyDir != "", Filter: a.filter}
 }
 
 func supported(s agent.Settings) error {

@@ -3,11 +3,15 @@
 package agent
 
 import (
+	"fmt"
+
 	"github.com/cilium/hive/cell"
 	"github.com/spf13/pflag"
 
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/store/connect"
 )
 
 // Cell provides the *Agent.
@@ -31,6 +35,20 @@ type Config struct {
 	Labels          []string
 	LabelPrefixFile string
 	PolicyDir       string
+}
+
+// Overrides checks the flags, and returns what they say.
+func (c Config) Overrides() (agent.Overrides, error) {
+	options, err := connect.ParseOptions(c.KVStoreOpts)
+	if err != nil {
+		err = fmt.Errorf("--kvstore-opts: %w", err)
+	} else {
+		err = connect.CheckKind("--kvstore", c.KVStore)
+	}
+	return agent.Overrides{
+		KVStore: store.Settings{Kind: c.KVStore, Options: options}, ClusterName: c.ClusterName, ClusterID: c.ClusterID,
+		PolicyDir: c.PolicyDir, Labels: c.Labels, LabelPrefixFile: c.LabelPrefixFile,
+	}, err
 }
 
 // Flags implements cell.Flagger.

@@ -59,14 +59,14 @@ type Doctor struct {
 }
 
 func newDoctor(in params) (*Doctor, error) {
-	kv, kvErr := connect.ParseOptions(in.Agents.KVStoreOpts)
+	overrides, overridesErr := in.Agents.Overrides()
 	policies, policiesErr := connect.ParseOptions(in.Stores.PolicyStoreOpts)
 	d := &Doctor{in: in, target: diagnose.Target{
 		Campaigns:   in.Role.Cluster,
-		KVStore:     store.Settings{Kind: in.Agents.KVStore, Options: kv},
+		KVStore:     overrides.KVStore,
 		PolicyStore: store.Settings{Kind: in.Stores.PolicyStore, Options: policies},
-		ClusterName: in.Agents.ClusterName,
-		PolicyDir:   in.Agents.PolicyDir,
+		ClusterName: overrides.ClusterName,
+		PolicyDir:   overrides.PolicyDir,
 		Sources:     in.Policies.Sources,
 		Nomad:       in.Nomad,
 		NomadNodeID: in.Node.NomadNodeID,
@@ -79,7 +79,7 @@ func newDoctor(in params) (*Doctor, error) {
 	if in.Config.DoctorInterval > 0 {
 		in.Jobs.Add(job.OneShot("watch", d.watch))
 	}
-	return d, errors.Join(kvErr, policiesErr)
+	return d, errors.Join(overridesErr, policiesErr)
 }
 
 // Examine makes every check.

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	agentcell "github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/operator/settings"
 	"github.com/netreap/netreap/pkg/agent"
-	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/redact"
 	"github.com/netreap/netreap/pkg/store/connect"
 )
@@ -41,11 +41,11 @@ func configCommand(operator *pflag.FlagSet, build func() (*doctor.Doctor, error)
 	cmd.Flags().AddFlagSet(operator)
 	output := cli.OutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		inherited, err := fromAgent(cmd.Context(), operator)
+		local, err := askAgent(cmd.Context(), operator)
 		if err != nil {
 			warn(cmd, "the agent's settings are left out: "+err.Error())
 		}
-		err = show(cmd, output, append(effective(operator, inherited), environment()...), true, func(p *page, all []setting) {
+		err = show(cmd, output, append(effective(operator, whenUnset(operator, local)), environment()...), true, func(p *page, all []setting) {
 			var rows [][]string
 			for _, s := range all {
 				rows = append(rows, []string{s.Name, s.Value, s.Origin})
@@ -60,46 +60,67 @@ func configCommand(operator *pflag.FlagSet, build func() (*doctor.Doctor, error)
 	return cmd
 }
 
-// fromAgent returns what the operator would inherit, by flag name.
-func fromAgent(ctx context.Context, flags *pflag.FlagSet) (map[string]string, error) {
-	value := func(name string) string { return flags.Lookup(name).Value.String() }
-	if value("role") == "cluster" {
-		return nil, nil
+// askAgent returns the zero Settings if the operator would ask no agent, or none answers.
+func askAgent(ctx context.Context, flags *pflag.FlagSet) (agent.Settings, error) {
+	if flags.Lookup("role").Value.String() == "cluster" {
+		return agent.Settings{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	s, err := agent.NewClient(agent.SocketPath()).Settings(ctx)
+	local, err := agent.NewClient(agent.SocketPath()).Settings(ctx)
 	if err != nil {
-		return nil, err
+		return agent.Settings{}, err
 	}
-	inherited := map[string]string{"kvstore": s.KVStore.Kind, "cluster-name": s.ClusterName, "cluster-id": fmt.Sprint(s.ClusterID), "policy-dir": s.PolicyDir}
-	if kind := value("kvstore"); kind == "" || kind == s.KVStore.Kind {
-		inherited["kvstore-opts"] = safeOptions(s.KVStore.Options)
-	}
-	if !flags.Changed("labels") && !flags.Changed("label-prefix-file") {
-		inherited["labels"], inherited["label-prefix-file"] = strings.Join(s.Labels, ","), s.LabelPrefixFile
-	}
-	return inherited, nil
+	return local, nil
 }
 
-func effective(flags *pflag.FlagSet, inherited map[string]string) (all []setting) {
+// whenUnset returns, by flag name, what the operator would use if that flag gives nothing.
+func whenUnset(flags *pflag.FlagSet, local agent.Settings) map[string]setting {
+	// The flags exist, with these types. A wrong value is reported after the settings are shown.
+	value := func(name string) string { return flags.Lookup(name).Value.String() }
+	clusterID, _ := flags.GetUint32("cluster-id")
+	labels, _ := flags.GetStringSlice("labels")
+	overrides, _ := agentcell.Config{
+		KVStore: value("kvstore"), KVStoreOpts: value("kvstore-opts"), ClusterName: value("cluster-name"), ClusterID: clusterID,
+		Labels: labels, LabelPrefixFile: value("label-prefix-file"), PolicyDir: value("policy-dir"),
+	}.Overrides()
+	agents, result := byFlag(local), map[string]setting{}
+	for name, inForce := range byFlag(overrides.Over(local)) {
+		switch {
+		case inForce == "":
+		case local.Version != "" && inForce == agents[name]:
+			result[name] = setting{name, inForce, "the agent"}
+		default:
+			result[name] = setting{name, inForce, "default"}
+		}
+	}
+	return result
+}
+
+func byFlag(s agent.Settings) map[string]string {
+	return map[string]string{
+		"kvstore": s.KVStore.Kind, "kvstore-opts": safeOptions(s.KVStore.Options), "cluster-name": s.ClusterName, "cluster-id": fmt.Sprint(s.ClusterID),
+		"labels": strings.Join(s.Labels, ","), "label-prefix-file": s.LabelPrefixFile, "policy-dir": s.PolicyDir,
+	}
+}
+
+func effective(flags *pflag.FlagSet, inherited map[string]setting) (all []setting) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		s := setting{flag.Name, flag.Value.String(), settings.Origin(flag)}
 		if list, ok := flag.Value.(pflag.SliceValue); ok {
 			s.Value = strings.Join(list.GetSlice(), ",")
 		}
-		switch unset := s.Value == "" || s.Value == "0"; {
+		switch {
 		case strings.HasPrefix(flag.Usage, "ignored") && !flag.Changed:
 			return
-		case unset && inherited[s.Name] != "":
-			s.Value, s.Origin = inherited[s.Name], "the agent"
-		case unset && s.Name == "policy-dir":
-			s.Value = keys.DefaultPolicyDir
 		case strings.HasSuffix(s.Name, "-opts"):
 			options, err := connect.ParseOptions(s.Value)
 			if s.Value = safeOptions(options); err != nil {
 				s.Value = redact.Hidden + " " + err.Error()
 			}
+		}
+		if taken, ok := inherited[s.Name]; ok && (s.Value == "" || s.Value == "0") {
+			s = taken
 		}
 		all = append(all, s)
 	})

@@ -5,12 +5,8 @@ package manage
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
-	"time"
 
 	nomadapi "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
@@ -26,16 +22,15 @@ import (
 	"github.com/netreap/netreap/pkg/store/variables"
 )
 
-const agentTimeout = 5 * time.Second
-
 // Connection is the flags that say where a cluster's stores are, and what was opened from them.
 type Connection struct {
 	kvstore, kvstoreOptions, cluster string
 	policies                         location
 	adminNamespace                   string
 
-	agents *Agents
-	opened []interface{ Close() }
+	inherited *agent.Settings
+	agents    *Agents
+	opened    []interface{ Close() }
 }
 
 // location is where policies are kept. An empty kind means the agents' kvstore.
@@ -89,14 +84,8 @@ func (c *Connection) run(work func(cmd *cobra.Command, args []string) error) fun
 	}
 }
 
-// open lets options, if there are any, replace those of settings.
-func (c *Connection) open(settings store.Settings, options string) (s store.Store, err error) {
-	if options != "" {
-		settings.Options, err = connect.ParseOptions(options)
-	}
-	if err == nil {
-		s, err = connect.Open(slog.New(slog.DiscardHandler), settings)
-	}
+func (c *Connection) open(settings store.Settings) (store.Store, error) {
+	s, err := connect.Open(slog.New(slog.DiscardHandler), settings)
 	if err != nil {
 		return nil, cli.Usagef("%w", err)
 	}
@@ -109,24 +98,15 @@ func (c *Connection) Agents(ctx context.Context) (*Agents, error) {
 	if c.agents != nil {
 		return c.agents, nil
 	}
-	local := agent.Settings{KVStore: store.Settings{Kind: c.kvstore}}
-	if c.kvstore == "" {
-		socket := agent.SocketPath()
-		if _, err := os.Stat(socket); errors.Is(err, fs.ErrNotExist) {
-			return nil, cli.Usagef("give --kvstore and --kvstore-opts: there is no agent at %s to take them from", socket)
-		}
-		ctx, cancel := context.WithTimeout(ctx, agentTimeout)
-		defer cancel()
-		var err error
-		if local, err = agent.NewClient(socket).Settings(ctx); err != nil {
-			return nil, fmt.Errorf("give --kvstore and --kvstore-opts, since the agent did not say them: %w", err)
-		}
+	settings, err := c.inherit(ctx)
+	if err != nil {
+		return nil, err
 	}
-	s, err := c.open(local.KVStore, c.kvstoreOptions)
+	s, err := c.open(settings.KVStore)
 	if err != nil {
 		return nil, fmt.Errorf("--kvstore, --kvstore-opts: %w", err)
 	}
-	c.agents = &Agents{Store: s, Cluster: keys.Cluster(cmp.Or(c.cluster, local.ClusterName, keys.DefaultCluster)), NodeName: local.NodeName}
+	c.agents = &Agents{Store: s, Cluster: keys.Cluster(settings.ClusterName), NodeName: settings.NodeName}
 	return c.agents, nil
 }
 
@@ -135,7 +115,7 @@ type Policies = catalog.Policies
 
 // Policies opens the policy store.
 func (c *Connection) Policies(ctx context.Context) (*Policies, error) {
-	return c.policiesAt(ctx, c.policies, "--policy-store")
+	return c.policiesAt(ctx, c.besideAgent(ctx, c.policies), "--policy-store")
 }
 
 func (c *Connection) policiesAt(ctx context.Context, at location, flag string) (*Policies, error) {
@@ -159,12 +139,25 @@ func (c *Connection) policiesAt(ctx context.Context, at location, flag string) (
 		}
 		c.opened = append(c.opened, client)
 		p.Store, p.Scoped = variables.New(client, p.Namespace), p.Namespace != c.adminNamespace
-	case at.options == "" && (at.kind == "" || at.kind == c.kvstore):
-		p.Store, err = c.Agents(ctx)
 	default:
-		if p.Store, err = c.open(store.Settings{Kind: cmp.Or(at.kind, c.kvstore)}, at.options); err != nil {
-			err = fmt.Errorf("%s, %[1]s-opts: %w", flag, err)
-		}
+		p.Store, err = c.storeAt(ctx, at, flag)
 	}
 	return p, err
+}
+
+// storeAt opens etcd or Consul, or returns the agents' kvstore if at means that.
+func (c *Connection) storeAt(ctx context.Context, at location, flag string) (store.Store, error) {
+	given, err := at.settings()
+	if err != nil {
+		return nil, cli.Usagef("%s, %[1]s-opts: %w", flag, err)
+	}
+	settings, apart := given.ApartFrom(store.Settings{Kind: c.kvstore})
+	if !apart {
+		return c.Agents(ctx)
+	}
+	s, err := c.open(settings)
+	if err != nil {
+		return nil, fmt.Errorf("%s, %[1]s-opts: %w", flag, err)
+	}
+	return s, nil
 }

@@ -134,6 +134,11 @@ func Run(ctx context.Context, target Target, scope Scope) Report {
 	return r.Report
 }
 
+// inForce is what an operator with the Target's settings would use beside this agent.
+func (r *run) inForce() agent.Settings {
+	return agent.Overrides{KVStore: r.KVStore, ClusterName: r.ClusterName, PolicyDir: r.PolicyDir}.Over(r.settings)
+}
+
 func (r *run) find(check Check, subject, problem, fix string) {
 	switch r.counts[check]++; {
 	case r.counts[check] <= findingsOfAKind:

@@ -17,7 +17,7 @@ import (
 )
 
 func (r *run) checkPolicyDir(ctx context.Context, askAgent bool) {
-	s := r.settings
+	s, dir := r.settings, r.inForce().PolicyDir
 	if s.PolicyDir == "" {
 		if s.Features.Minor >= agent.FirstWithDirectory {
 			effect := "it can be given no policy"
@@ -25,11 +25,10 @@ func (r *run) checkPolicyDir(ctx context.Context, askAgent bool) {
 				effect = "each restart of it leaves traffic open until the rules are sent again"
 			}
 			r.find(PolicyDirUnset, "cilium-agent", "it reads no policy directory, so "+effect,
-				fmt.Sprintf("create %s, and start the agent with --static-cnp-path=%[1]s", cmp.Or(r.PolicyDir, keys.DefaultPolicyDir)))
+				fmt.Sprintf("create %s, and start the agent with --static-cnp-path=%[1]s", dir))
 		}
 		return
 	}
-	dir := cmp.Or(r.PolicyDir, s.PolicyDir)
 	fix := fmt.Sprintf("share the agent's %s with the operator, and set --policy-dir to where the operator sees it", s.PolicyDir)
 	ours, err := os.Stat(dir)
 	if err != nil {

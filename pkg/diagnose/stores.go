@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -17,7 +16,7 @@ import (
 
 // checkStores makes its own connections, so it also works where no operator runs.
 func (r *run) checkStores(ctx context.Context, scope Scope) {
-	settings := r.KVStore.Over(r.settings.KVStore)
+	settings := r.inForce().KVStore
 	if settings.Kind == "" {
 		r.skip("the stores and the cluster", errors.New("neither an agent nor --kvstore names a kvstore"))
 		return
@@ -33,7 +32,7 @@ func (r *run) checkStores(ctx context.Context, scope Scope) {
 			defer policies.Close()
 		}
 	}
-	cluster := keys.Cluster(cmp.Or(r.ClusterName, r.settings.ClusterName, keys.DefaultCluster))
+	cluster := keys.Cluster(r.inForce().ClusterName)
 	if scope.Chain && policies != nil && r.Agent != nil {
 		r.checkPolicyRights(ctx, policies, cluster)
 	}
