@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -182,7 +183,15 @@ func (a Agent) refusesProxy(r *Rule, p *PortRule) string {
 	case r.NodeSelector != nil && !l7.empty():
 		why = a.since(17, "a DNS rule under nodeSelector")
 	}
+	if !l7.empty() && slices.ContainsFunc(p.Ports, Port.isRange) {
+		why = cmp.Or(why, a.since(17, "an HTTP, Kafka or l7proto rule with endPort"))
+	}
 	return cmp.Or(why, a.refusesNames(l7.DNS), needsFlag(a.L7Proxy, "enable-l7-proxy", "a DNS, HTTP or TLS rule"))
+}
+
+func (p Port) isRange() bool {
+	first, _ := strconv.Atoi(p.Port)
+	return int(p.EndPort) > first
 }
 
 func (a Agent) refusesPort(p Port) string {

@@ -88,7 +88,7 @@ func agentAt(minor int) Agent {
 	return agent
 }
 
-func TestInvariant11APolicyMeansTheSameOrIsRefused(t *testing.T) {
+func TestARefusalGivesItsReason(t *testing.T) {
 	ports := func(port, rest string) string {
 		return "egress: [{toPorts: [{ports: [{" + port + "}], " + rest + "}]}]"
 	}
