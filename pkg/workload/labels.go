@@ -37,7 +37,13 @@ type Job struct {
 
 // Group is a task group.
 type Group struct {
-	Name string
+	Name  string
+	Meta  map[string]string
+	Tasks []Task
+}
+
+// Task is a task. Its meta gives no labels, since a group's tasks share one endpoint.
+type Task struct {
 	Meta map[string]string
 }
 
@@ -66,8 +72,7 @@ type Result struct {
 
 // Labels derives the labels of a group's allocations.
 func Labels(job Job, group string, options Options) (Result, error) {
-	index := slices.IndexFunc(job.TaskGroups, func(g Group) bool { return g.Name == group })
-	if index < 0 {
+	if !slices.ContainsFunc(job.TaskGroups, func(g Group) bool { return g.Name == group }) {
 		return Result{}, fmt.Errorf("job %q has no group %q", job.ID, group)
 	}
 	own := map[string]string{KeyJob: job.ID, KeyNamespace: job.Namespace, KeyGroup: group}
@@ -87,9 +92,7 @@ func Labels(job Job, group string, options Options) (Result, error) {
 		result.Labels = append(result.Labels, format(SourceNetreap, key, strings.ReplaceAll(value, ";", "%3B")))
 	}
 
-	meta := map[string]string{}
-	maps.Copy(meta, job.Meta)
-	maps.Copy(meta, job.TaskGroups[index].Meta)
+	meta := job.MergedMeta(group)
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
 		switch reason := forbidden(key, meta[key]); {
 		case reason != "":
@@ -122,16 +125,39 @@ func forbidden(key, value string) string {
 		return `a value with ";" could read as two labels`
 	case strings.HasPrefix(key, "io.cilium.") || strings.HasPrefix(key, "io.kubernetes."):
 		return "Cilium gives that key a meaning of its own"
-	case slices.Contains(nodeAndWorldKeys(), key):
-		return "Cilium would take the workload for reserved:" + key
+	case isReservedKey(key):
+		return "Cilium could take the workload for reserved:" + key + "; give the entry another key"
 	}
 	return ""
 }
 
-// nodeAndWorldKeys are the reserved keys that Cilium tests without their source,
-// to match CIDR rules and to choose an identity's scope.
-func nodeAndWorldKeys() []string {
-	return []string{labels.IDNameWorld, labels.IDNameWorldIPv4, labels.IDNameWorldIPv6, labels.IDNameRemoteNode}
+// isReservedKey says whether a supported Cilium has a reserved identity of that name. It looks
+// for most of these by key alone: "host" turns policy off up to 1.17, "init" forces default-deny,
+// and the names of nodes and of the world decide which CIDR rules match.
+func isReservedKey(key string) bool {
+	switch key {
+	case labels.IDNameHost, labels.IDNameInit, labels.IDNameRemoteNode, labels.IDNameKubeAPIServer,
+		labels.IDNameWorld, labels.IDNameWorldIPv4, labels.IDNameWorldIPv6,
+		labels.IDNameHealth, labels.IDNameIngress, labels.IDNameUnmanaged,
+		labels.IDNameAggregateCluster, labels.IDNameAggregateClusterMesh, labels.IDNameAggregateWorld, labels.IDNameAggregateRemoteNode,
+		"overlay-to-encrypt": // Cilium 1.16 to 1.19.
+		return true
+	}
+	return false
+}
+
+// CheckMeta returns an error if one of the labels comes from meta that Labels leaves out.
+// What an agent does with such a label depends on its version.
+func CheckMeta(given []string) error {
+	for _, label := range given {
+		if entry, isMeta := strings.CutPrefix(label, SourceMeta+":"); isMeta {
+			key, value, _ := strings.Cut(entry, "=")
+			if reason := forbidden(key, value); reason != "" {
+				return fmt.Errorf("meta %q may not be a label: %s", key, reason)
+			}
+		}
+	}
+	return nil
 }
 
 // Unselectable says why no selector can name a label, or nothing if one can.

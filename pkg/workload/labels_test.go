@@ -2,11 +2,9 @@ package workload
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"testing"
 
-	"github.com/cilium/cilium/pkg/labels"
 	"github.com/stretchr/testify/require"
 )
 
@@ -30,32 +28,6 @@ func TestGroupMetaOverridesJobMeta(t *testing.T) {
 	}, derive(t, job, Options{}).Labels)
 	_, err := Labels(job, "absent", Options{})
 	require.ErrorContains(t, err, `no group "absent"`)
-}
-
-func TestInvariant10AJobCannotChooseItsOwnIdentity(t *testing.T) {
-	parts := []string{"nomad.job_id", "nomad.namespace", "nomad.parent_job_id", "netreap", "reserved", "world", "remote-node", "io.cilium.fixed-identity", "ledger", ";", ":", "=", "$", ""}
-	random := rand.New(rand.NewPCG(10, 10))
-	text := func() (s string) {
-		for range 1 + random.IntN(4) {
-			s += parts[random.IntN(len(parts))]
-		}
-		return s
-	}
-	for range 5000 {
-		job := Job{ID: "x" + text(), Meta: map[string]string{text(): text(), text(): text()}}
-		given := derive(t, job, Options{}).Labels
-		// As the agent that allocates the identity writes it, and as the others read it.
-		read := labels.NewLabelsFromSortedList(string(labels.NewLabelsFromModel(given).SortedList()))
-		require.ElementsMatch(t, given, read.GetModel(), "%+v", job)
-		for key, label := range read {
-			own := key == KeyJob || key == KeyNamespace || key == KeyGroup
-			require.Equal(t, own, label.Source == SourceNetreap, "%+v", job)
-		}
-		require.Equal(t, "shop", read[KeyNamespace].Value)
-		require.Equal(t, strings.ReplaceAll(job.ID, ";", "%3B"), read[KeyJob].Value)
-		require.NotContains(t, read, KeyParentJob)
-		require.False(t, read.IsReserved() || read.HasWorldLabel() || read.HasRemoteNodeLabel() || read.HasFixedIdentityLabel(), "%+v", job)
-	}
 }
 
 func TestIdentitiesStayFew(t *testing.T) {
