@@ -110,6 +110,9 @@ func readWorkloads(cmd *cobra.Command, paths []string, options workload.Options)
 			if err != nil {
 				return nil, err
 			}
+			for _, reason := range result.LeftOut {
+				warn(cmd, fmt.Sprintf("job %q, group %q: %s", job.ID, group.Name, reason))
+			}
 			all = append(all, overview.NewWorkload(result.Labels))
 		}
 	}
@@ -148,6 +151,11 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, port uint16, protocol
 	destinations, errTo := c.find(cmd, to)
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return result, err
+	}
+	for _, p := range slices.Concat(sources, destinations) {
+		if err := workload.CheckMeta(p.Labels); err != nil {
+			return result, fmt.Errorf("no answer for %s: %w. If a running workload has that label, upgrade netreap on its node", p.Name, err)
+		}
 	}
 	engine, err := explain.New(c.policies)
 	if err != nil {
