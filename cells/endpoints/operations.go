@@ -29,7 +29,8 @@ type operations struct {
 }
 
 type attempt struct {
-	allocation string
+	allocation  string
+	metaChanges int
 	// err is set once done is closed.
 	done chan struct{}
 	err  error
@@ -40,13 +41,19 @@ func newOperations(labeller *Labeller) *operations {
 }
 
 func (o *operations) start(ctx context.Context, e *Endpoint) {
-	if a := o.underWay[e.ID]; a != nil && a.allocation == e.ContainerID {
+	earlier := o.underWay[e.ID]
+	sameAllocation := earlier != nil && earlier.allocation == e.ContainerID
+	if sameAllocation && earlier.metaChanges == e.metaChanges {
 		return
 	}
-	a := &attempt{allocation: e.ContainerID, done: make(chan struct{})}
+	a := &attempt{allocation: e.ContainerID, metaChanges: e.metaChanges, done: make(chan struct{})}
 	o.underWay[e.ID] = a
 	go func() {
 		defer close(a.done)
+		if sameAllocation {
+			// Labels from the older meta must not reach the agent last.
+			<-earlier.done
+		}
 		if a.err = o.slots.Acquire(ctx, 1); a.err != nil {
 			return
 		}

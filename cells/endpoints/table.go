@@ -16,6 +16,9 @@ type Endpoint struct {
 	agent.Endpoint
 	// Status is Done once it has its allocation's labels.
 	Status reconciler.Status
+
+	// metaChanges is its allocation's count when Status was last set to pending.
+	metaChanges int
 }
 
 // TableHeader implements statedb.TableWritable.

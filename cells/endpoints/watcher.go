@@ -35,14 +35,15 @@ const (
 type watcher struct {
 	cell.In
 
-	Role   role.Role
-	Agent  *agent.Agent
-	Client *agentapi.Client
-	Node   *nomad.Node
-	DB     *statedb.DB
-	Table  statedb.RWTable[*Endpoint]
-	Log    *slog.Logger
-	Jobs   job.Group
+	Role        role.Role
+	Agent       *agent.Agent
+	Client      *agentapi.Client
+	Node        *nomad.Node
+	DB          *statedb.DB
+	Table       statedb.RWTable[*Endpoint]
+	Allocations statedb.Table[*nomad.Allocation]
+	Log         *slog.Logger
+	Jobs        job.Group
 }
 
 func registerWatcher(w watcher) {
@@ -73,6 +74,7 @@ func (w watcher) watch(ctx context.Context, health cell.Health) error {
 	resync := time.NewTicker(interval)
 	defer resync.Stop()
 
+	_, allocationsChanged := w.Allocations.AllWatch(w.DB.ReadTxn())
 	for err = w.list(ctx, true); err == nil; {
 		health.OK("Watching")
 		select {
@@ -80,6 +82,9 @@ func (w watcher) watch(ctx context.Context, health cell.Health) error {
 			return nil
 		case event := <-events:
 			err = w.notice(ctx, event)
+		case <-allocationsChanged:
+			_, allocationsChanged = w.Allocations.AllWatch(w.DB.ReadTxn())
+			err = w.noticeMeta(ctx)
 		case <-overflows:
 			err = w.list(ctx, false)
 		case <-resync.C:
@@ -99,6 +104,22 @@ func (w watcher) notice(ctx context.Context, event fsnotify.Event) error {
 		// The agent swaps the directory at each regeneration.
 		return nil
 	}
+	return w.refresh(ctx, id)
+}
+
+// noticeMeta has each endpoint labelled again whose allocation's meta has changed.
+func (w watcher) noticeMeta(ctx context.Context) error {
+	for row := range w.Table.All(w.DB.ReadTxn()) {
+		if row.metaChanges != w.Node.MetaChanges(row.ContainerID) {
+			if err := w.refresh(ctx, row.ID); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w watcher) refresh(ctx context.Context, id uint16) error {
 	endpoint, err := w.Client.Endpoint(ctx, id)
 	if err != nil && !agentapi.IsNotFound(err) {
 		return err
@@ -135,12 +156,12 @@ func (w watcher) list(ctx context.Context, recheckAll bool) error {
 }
 
 func (w watcher) record(txn statedb.WriteTxn, endpoint agentapi.Endpoint, recheck bool) (err error) {
-	row := &Endpoint{Endpoint: endpoint, Status: reconciler.StatusPending()}
+	row := &Endpoint{Endpoint: endpoint, Status: reconciler.StatusPending(), metaChanges: w.Node.MetaChanges(endpoint.ContainerID)}
 	old, _, known := w.Table.Get(txn, byID.Query(endpoint.ID))
 	switch {
 	case !workload.IsAllocationID(endpoint.ContainerID) || endpoint.Leaving():
 		_, _, err = w.Table.Delete(txn, row)
-	case recheck || !known || old.ContainerID != endpoint.ContainerID || !slices.Equal(old.Labels, endpoint.Labels):
+	case recheck || !known || old.ContainerID != endpoint.ContainerID || old.metaChanges != row.metaChanges || !slices.Equal(old.Labels, endpoint.Labels):
 		_, _, err = w.Table.Insert(txn, row)
 	}
 	return err

@@ -66,6 +66,9 @@ func (e endpoints) look(ctx context.Context) (dead []corpse, total int, err erro
 			continue
 		}
 		total++
+		if e.Node.Runs(endpoint.ContainerID) {
+			continue
+		}
 		var evidence string
 		switch allocation, err := e.Node.Read(ctx, endpoint.ContainerID); {
 		case errors.Is(err, nomadapi.ErrNotFound):
@@ -76,7 +79,7 @@ func (e endpoints) look(ctx context.Context) (dead []corpse, total int, err erro
 		case err != nil:
 			return nil, 0, err
 		case allocation.Ended():
-			evidence = "its allocation is " + allocation.ClientStatus
+			evidence = "its allocation is " + allocation.ClientStatus + ", and no task runs"
 		default:
 			continue
 		}

@@ -1,23 +1,26 @@
-// Package nomad finds this node in Nomad, and reads its allocations one by one.
+// Package nomad finds this node in Nomad, and keeps a table of its allocations.
 package nomad
 
 import (
 	"fmt"
 
 	"github.com/cilium/hive/cell"
+	"github.com/cilium/statedb"
 	"github.com/spf13/pflag"
 
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// Cell provides the client and the *Node.
+// Cell provides the client, the *Node and the table of allocations.
 var Cell = cell.Module(
 	"nomad",
 	"Reads the allocations of this node",
 
 	cell.Config(Config{}),
-	cell.Provide(newClient, newNode),
+	cell.ProvidePrivate(newTable),
+	cell.Provide(statedb.RWTable[*Allocation].ToTable, newClient, newNode),
+	cell.Invoke(registerFollower),
 )
 
 // Config adds to the NOMAD_* environment.

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"sync"
 
 	"github.com/cilium/hive/cell"
 	"github.com/cilium/hive/job"
+	"github.com/cilium/statedb"
 
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/role"
@@ -17,11 +16,8 @@ import (
 	"github.com/netreap/netreap/pkg/nomad"
 )
 
-// Node is this node as Nomad knows it.
-//
-// An allocation embeds the version of the job that it runs, and a change of
-// meta replaces the allocation. So one read is enough for its labels, and the
-// node needs no stream of events.
+// Node is this node as Nomad knows it. An allocation enters its table when
+// it is first asked for, so the node reads none but its own.
 type Node struct {
 	// ID is set once Nomad has said it.
 	ID latest.Value[string]
@@ -29,13 +25,12 @@ type Node struct {
 	client  *nomad.Client
 	health  cell.Health
 	fixedID bool
-
-	mu          sync.Mutex
-	allocations map[string]nomad.Allocation
+	db      *statedb.DB
+	table   statedb.RWTable[*Allocation]
 }
 
-func newNode(config Config, role role.Role, client *nomad.Client, log *slog.Logger, health cell.Health, jobs job.Group) *Node {
-	n := &Node{client: client, fixedID: config.NomadNodeID != "", health: health.NewScope("allocations"), allocations: map[string]nomad.Allocation{}}
+func newNode(config Config, role role.Role, client *nomad.Client, db *statedb.DB, table statedb.RWTable[*Allocation], log *slog.Logger, health cell.Health, jobs job.Group) *Node {
+	n := &Node{client: client, fixedID: config.NomadNodeID != "", health: health.NewScope("allocations"), db: db, table: table}
 	switch {
 	case config.NomadNodeID != "":
 		n.ID.Set(config.NomadNodeID)
@@ -51,12 +46,32 @@ func newNode(config Config, role role.Role, client *nomad.Client, log *slog.Logg
 	return n
 }
 
+func (n *Node) row(id string) (*Allocation, bool) {
+	row, _, found := n.table.Get(n.db.ReadTxn(), byID.Query(id))
+	return row, found
+}
+
 // Known returns an allocation that was read before.
 func (n *Node) Known(id string) (nomad.Allocation, bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	allocation, ok := n.allocations[id]
-	return allocation, ok
+	row, found := n.row(id)
+	if !found {
+		return nomad.Allocation{}, false
+	}
+	return row.full, true
+}
+
+// MetaChanges counts the changes of an allocation's meta since it was first read.
+func (n *Node) MetaChanges(id string) int {
+	if row, found := n.row(id); found {
+		return row.MetaChanges
+	}
+	return 0
+}
+
+// Runs says whether an allocation is known to run, with no need to ask Nomad.
+func (n *Node) Runs(id string) bool {
+	row, found := n.row(id)
+	return found && row.Followed && row.Error == ""
 }
 
 // Allocation returns one of this node's allocations, from Nomad the first time.
@@ -82,26 +97,60 @@ func (n *Node) Allocation(ctx context.Context, id string) (nomad.Allocation, err
 	if allocation.NodeID != nodeID {
 		return allocation, fmt.Errorf("allocation %s belongs to node %s, and this is node %s", id, allocation.NodeID, nodeID)
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.allocations[id] = allocation
-	return allocation, nil
+	txn := n.db.WriteTxn(n.table)
+	defer txn.Commit()
+	if row, _, found := n.table.Get(txn, byID.Query(id)); found {
+		// Another caller was quicker, and its row may have been updated since.
+		return row.full, nil
+	}
+	_, _, err = n.table.Insert(txn, newRow(allocation))
+	return allocation, err
 }
 
 // Read asks Nomad, whatever is known.
 func (n *Node) Read(ctx context.Context, id string) (nomad.Allocation, error) {
 	allocation, err := n.client.Allocation(ctx, id)
+	n.reportHealth(err)
+	if err != nil {
+		return allocation, err
+	}
+	return allocation, n.modify(id, func(row *Allocation) *Allocation {
+		if row.Followed {
+			// Its follower may have stored a newer answer than this one.
+			return row
+		}
+		return row.updated(allocation)
+	})
+}
+
+func (n *Node) reportHealth(err error) {
 	if err == nil || errors.Is(err, nomad.ErrNotFound) {
 		n.health.OK("Nomad answers")
 	} else {
 		n.health.Degraded("Cannot read an allocation", err)
 	}
-	return allocation, err
+}
+
+// modify replaces an allocation's row, if it has one and change returns another.
+func (n *Node) modify(id string, change func(*Allocation) *Allocation) (err error) {
+	txn := n.db.WriteTxn(n.table)
+	defer txn.Commit()
+	if old, _, found := n.table.Get(txn, byID.Query(id)); found {
+		if row := change(old); row != old {
+			_, _, err = n.table.Insert(txn, row)
+		}
+	}
+	return err
 }
 
 // Retain forgets the allocations for which keep is false.
 func (n *Node) Retain(keep func(id string) bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	maps.DeleteFunc(n.allocations, func(id string, _ nomad.Allocation) bool { return !keep(id) })
+	txn := n.db.WriteTxn(n.table)
+	defer txn.Commit()
+	for row := range n.table.All(txn) {
+		if !keep(row.ID) {
+			// Delete fails only for a table that the transaction does not hold.
+			_, _, _ = n.table.Delete(txn, row)
+		}
+	}
 }

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"github.com/netreap/netreap/pkg/workload"
 )
 
 // ErrNotFound means that Nomad's leader said that the object does not exist.
@@ -27,6 +25,7 @@ const requestTimeout = 10 * time.Second
 type Client struct {
 	api       *api.Client
 	tokenFile string
+	socket    bool
 }
 
 // NewClient takes its settings from NOMAD_*. A token file, if named, is read
@@ -37,12 +36,16 @@ func NewClient(tokenFile string) (*Client, error) {
 
 // NewClientFor is NewClient with the settings given.
 func NewClientFor(config *api.Config, tokenFile string) (*Client, error) {
+	socket := strings.HasPrefix(config.Address, "unix:")
 	client, err := NewAPIClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("the NOMAD_* settings: %w", err)
 	}
-	return &Client{api: client, tokenFile: tokenFile}, nil
+	return &Client{api: client, tokenFile: tokenFile, socket: socket}, nil
 }
+
+// UsesSocket says whether Nomad is reached through a task's API socket, where it sets no limit on connections.
+func (c *Client) UsesSocket() bool { return c.socket }
 
 // read asks Nomad's leader. absent is how Nomad words a 404 for an object that
 // does not exist: a proxy's 404, or one for a hidden object, must not pass for that.
@@ -67,29 +70,6 @@ func read[T any](ctx context.Context, c *Client, path, absent string, options ap
 		err = ErrNotFound
 	}
 	return value, 0, fmt.Errorf("reading %s from Nomad: %w", path, err)
-}
-
-// Allocation is an allocation with the version of the job that it runs.
-type Allocation struct {
-	ID           string
-	Name         string
-	Namespace    string
-	NodeID       string
-	TaskGroup    string
-	ClientStatus string
-	Job          workload.Job
-}
-
-// Ended says whether its client has reported that its tasks stopped. A lost
-// allocation, or one that was told to stop, may still run.
-func (a Allocation) Ended() bool {
-	return a.ClientStatus == api.AllocClientStatusComplete || a.ClientStatus == api.AllocClientStatusFailed
-}
-
-// Allocation reads one allocation, in any namespace.
-func (c *Client) Allocation(ctx context.Context, id string) (Allocation, error) {
-	allocation, _, err := read[Allocation](ctx, c, "/v1/allocation/"+url.PathEscape(id), "alloc not found", api.QueryOptions{})
-	return allocation, err
 }
 
 // CheckNode returns nil if Nomad knows the node, in whatever state.

@@ -1,13 +1,16 @@
 package sim
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/workload"
@@ -23,6 +26,9 @@ type Nomad struct {
 	placed      int
 	requests    []string
 	failure     http.HandlerFunc
+	index       uint64
+	// changed is closed at the next change, for blocking queries.
+	changed chan struct{}
 }
 
 // Place starts an allocation of the job's first group, and returns its ID.
@@ -34,21 +40,78 @@ func (n *Nomad) Place(job workload.Job) string {
 	}
 	n.placed++
 	id, group := fmt.Sprintf("00000000-0000-4000-8000-%012x", n.placed), job.TaskGroups[0].Name
+	n.index++
 	n.allocations[id] = nomad.Allocation{
 		ID: id, Name: job.ID + "." + group + "[0]", Namespace: job.Namespace, NodeID: NodeID, TaskGroup: group, ClientStatus: "running", Job: job,
+		DesiredStatus: "run", TaskStates: map[string]nomad.TaskState{"server": {State: "running"}}, ModifyIndex: n.index,
 	}
 	return id
 }
 
 // SetStatus changes an allocation's client status. With "", Nomad forgets the allocation.
 func (n *Nomad) SetStatus(id, status string) {
+	n.change(id, func(a *nomad.Allocation) {
+		a.ClientStatus = status
+		if status == "complete" || status == "failed" {
+			a.TaskStates = map[string]nomad.TaskState{"server": {State: "dead"}}
+		}
+	})
+}
+
+// FailTask fails an allocation's main task, which starts a poststop task. SetStatus ends that.
+func (n *Nomad) FailTask(id string) {
+	n.change(id, func(a *nomad.Allocation) {
+		a.ClientStatus = "failed"
+		a.TaskStates = map[string]nomad.TaskState{"server": {State: "dead"}, "poststop": {State: "running"}}
+	})
+}
+
+// UpdateInPlace gives an allocation a new version of its job.
+func (n *Nomad) UpdateInPlace(id string, job workload.Job) {
+	n.change(id, func(a *nomad.Allocation) { a.Job = job })
+}
+
+func (n *Nomad) change(id string, edit func(*nomad.Allocation)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	allocation := n.allocations[id]
-	allocation.ClientStatus = status
+	edit(&allocation)
+	n.index++
+	allocation.ModifyIndex = n.index
 	n.allocations[id] = allocation
-	if status == "" {
+	if allocation.ClientStatus == "" {
 		delete(n.allocations, id)
+	}
+	n.wake()
+}
+
+func (n *Nomad) wake() {
+	if n.changed != nil {
+		close(n.changed)
+		n.changed = nil
+	}
+}
+
+// block holds a blocking query for an allocation. It releases the lock while it waits.
+func (n *Nomad) block(r *http.Request) {
+	index, _ := strconv.ParseUint(r.FormValue("index"), 10, 64)
+	wait, _ := time.ParseDuration(r.FormValue("wait"))
+	ctx, cancel := context.WithTimeout(r.Context(), wait)
+	defer cancel()
+	for ctx.Err() == nil && n.failure == nil {
+		if allocation, known := n.allocations[strings.TrimPrefix(r.URL.Path, "/v1/allocation/")]; !known || allocation.ModifyIndex > index {
+			return
+		}
+		if n.changed == nil {
+			n.changed = make(chan struct{})
+		}
+		changed := n.changed
+		n.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		n.mu.Lock()
 	}
 }
 
@@ -57,6 +120,7 @@ func (n *Nomad) Fail(code int, text string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.failure = nil
+	n.wake()
 	if code != 0 {
 		n.failure = func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) }
 	}
@@ -73,6 +137,7 @@ func (n *Nomad) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.requests = append(n.requests, r.URL.Path)
+	n.block(r)
 	if n.failure != nil {
 		n.failure(w, r)
 		return

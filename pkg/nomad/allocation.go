@@ -1,0 +1,71 @@
+package nomad
+
+import (
+	"context"
+	"net/url"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// longestWait is the longest that Nomad holds a blocking query.
+const longestWait = 5 * time.Minute
+
+// Allocation is an allocation with the version of the job that it runs.
+type Allocation struct {
+	ID            string
+	Name          string
+	Namespace     string
+	NodeID        string
+	TaskGroup     string
+	ClientStatus  string
+	Job           workload.Job
+	DesiredStatus string
+	TaskStates    map[string]TaskState
+	ModifyIndex   uint64
+}
+
+// TaskState is what a client last reported of a task.
+type TaskState struct {
+	// State is "pending", "running" or "dead".
+	State string
+}
+
+// Ended says whether its client has reported that all its tasks stopped. An allocation is
+// failed as soon as one task is, while others shut down and poststop tasks run. A lost
+// allocation, or one that was told to stop, may still run too.
+func (a Allocation) Ended() bool {
+	for _, task := range a.TaskStates {
+		if task.State != "dead" {
+			return false
+		}
+	}
+	return a.finished()
+}
+
+func (a Allocation) finished() bool {
+	return a.ClientStatus == api.AllocClientStatusComplete || a.ClientStatus == api.AllocClientStatusFailed
+}
+
+// LabelsCanChange says whether Nomad could still update the allocation in place with other meta.
+func (a Allocation) LabelsCanChange() bool {
+	stopping := a.DesiredStatus == api.AllocDesiredStatusStop || a.DesiredStatus == api.AllocDesiredStatusEvict
+	return !stopping && !a.finished() && a.Job.MetaCanMove(a.TaskGroup)
+}
+
+// Allocation reads one allocation, in any namespace.
+func (c *Client) Allocation(ctx context.Context, id string) (Allocation, error) {
+	return c.readAllocation(ctx, id, api.QueryOptions{})
+}
+
+// AllocationAfter reads an allocation once its ModifyIndex is past index, or five minutes are over.
+func (c *Client) AllocationAfter(ctx context.Context, id string, index uint64) (Allocation, error) {
+	return c.readAllocation(ctx, id, api.QueryOptions{WaitIndex: index, WaitTime: longestWait})
+}
+
+func (c *Client) readAllocation(ctx context.Context, id string, options api.QueryOptions) (Allocation, error) {
+	allocation, _, err := read[Allocation](ctx, c, "/v1/allocation/"+url.PathEscape(id), "alloc not found", options)
+	return allocation, err
+}
