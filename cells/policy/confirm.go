@@ -99,7 +99,7 @@ func (c *confirmer) confirmOne(ctx context.Context, d delivery, newer <-chan str
 		maps.Copy(sources, n.Sources)
 		for name, source := range d.sources {
 			// A revision can move with no change, and that is not worth a write from every node.
-			if sources[name].Digest != source.Digest {
+			if sources[name].Digest != source.Digest || sources[name].Values != source.Values {
 				sources[name] = source
 			}
 		}

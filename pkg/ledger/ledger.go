@@ -6,7 +6,6 @@ package ledger
 import (
 	"bytes"
 	"cmp"
-	"hash/maphash"
 	"maps"
 	"slices"
 
@@ -20,7 +19,6 @@ import (
 // Ledger is not safe for concurrent use.
 type Ledger struct {
 	agent   policy.Agent
-	seed    maphash.Seed
 	sources map[string]*sourceState
 	// The maps are by policy ID.
 	inForce  map[string]policydir.Record
@@ -35,6 +33,8 @@ type sourceState struct {
 	digest         report.Digest
 	// stored is by key.
 	stored map[string]stored
+	// values is like digest, with each value's sum in place of its revision.
+	values report.Digest
 }
 
 type stored struct {
@@ -59,7 +59,6 @@ type Change struct {
 func New(agent policy.Agent, sources []Source, lastGood []policydir.Record) *Ledger {
 	l := &Ledger{
 		agent:    agent,
-		seed:     maphash.MakeSeed(),
 		sources:  map[string]*sourceState{},
 		inForce:  make(map[string]policydir.Record, len(lastGood)),
 		problems: map[string]report.Problem{},
@@ -125,13 +124,14 @@ func (l *Ledger) Take(step Step) []Change {
 			l.forget(source, entry.Key)
 			continue
 		}
-		now := stored{id: id, revision: entry.Revision, sum: maphash.Bytes(l.seed, entry.Value)}
+		now := stored{id: id, revision: entry.Revision, sum: report.Sum(entry.Value)}
 		if source.stored[entry.Key] == now {
 			continue
 		}
 		l.forget(source, entry.Key)
 		source.stored[entry.Key] = now
 		source.digest.Toggle(entry.Key, entry.Revision)
+		source.values.Toggle(entry.Key, now.sum)
 		fresh = append(fresh, i)
 	}
 
@@ -152,6 +152,7 @@ func (l *Ledger) forget(source *sourceState, key string) {
 		return
 	}
 	delete(source.stored, key)
+	source.values.Toggle(key, old.sum)
 	source.digest.Toggle(key, old.revision)
 	delete(l.problems, old.id)
 	if _, ok := l.inForce[old.id]; ok {
@@ -328,7 +329,7 @@ func (l *Ledger) Settled() map[string]report.Source {
 	settled := map[string]report.Source{}
 	for name, source := range l.sources {
 		if source.listed && source.sealed {
-			settled[name] = report.Source{Prefix: source.Prefix, Revision: source.revision, Digest: source.digest.String()}
+			settled[name] = report.Source{Prefix: source.Prefix, Revision: source.revision, Digest: source.digest.String(), Values: source.values.String()}
 		}
 	}
 	for id := range l.missing {

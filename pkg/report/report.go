@@ -49,6 +49,15 @@ type Source struct {
 	Revision uint64 `json:"revision"`
 	// Digest is the Digest of the source's policies.
 	Digest string `json:"digest"`
+	// Values is the Digest of the same policies, each with its Sum in place of its revision.
+	// It tells states apart after a restored store has reused a revision. Older nodes leave it out.
+	Values string `json:"values,omitempty"`
+}
+
+// Sum identifies a stored value.
+func Sum(value []byte) uint64 {
+	sum := sha256.Sum256(value)
+	return binary.LittleEndian.Uint64(sum[:])
 }
 
 // What a node enforces in place of a policy that has a Problem.
