@@ -13,6 +13,7 @@ import (
 	"github.com/netreap/netreap/pkg/history"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/catalog"
+	"github.com/netreap/netreap/pkg/policy/change"
 )
 
 // input is the flags that say which files apply and diff read.
@@ -114,9 +115,9 @@ func diffCommand() *cobra.Command {
 		// With no write at all, apply would still make nodes take what is held back.
 		differs := len(p.Edits) > 0 || slices.ContainsFunc(result.Unfinished, p.IsHeldBy)
 		var text strings.Builder
-		for _, change := range result.Changes {
-			if text.WriteString(change.Diff); change.Diff == "" {
-				fmt.Fprintf(&text, "%s would be %s, with no change to any rule\n", cli.Text(change.Name), change.Verb)
+		for _, e := range result.Changes {
+			if text.WriteString(e.Diff); e.Diff == "" {
+				fmt.Fprintf(&text, "%s would be %s, with no change to any rule\n", cli.Text(e.Name), e.Verb)
 			}
 		}
 		var effect *access
@@ -125,7 +126,7 @@ func diffCommand() *cobra.Command {
 			if effect, err = c.accessAfter(cmd.Context(), policies, p); err != nil {
 				warn(cmd, "access", "cannot tell which jobs gain or lose it: "+err.Error())
 			} else {
-				warn(cmd, "access", effect.Doubts...)
+				warn(cmd, "access", slices.DeleteFunc(slices.Clone(effect.Doubts), result.namesAsUnfinished)...)
 			}
 		}
 		both := struct {
@@ -138,4 +139,8 @@ func diffCommand() *cobra.Command {
 		return cli.ErrReported
 	})
 	return cmd
+}
+
+func (o outcome) namesAsUnfinished(doubt string) bool {
+	return slices.ContainsFunc(o.Unfinished, func(u change.Unfinished) bool { return u.String() == doubt })
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/pkg/policy/rollout"
 )
 
 func isTerminal(w io.Writer) bool {
@@ -46,7 +47,7 @@ func newProgressBar(cmd *cobra.Command) progressBar {
 	return progressBar{func(...any) {}}
 }
 
-func (b progressBar) show(e *enforcement) {
+func (b progressBar) show(e *rollout.Enforcement) {
 	const width = 30
 	done := width * e.Enforcing / max(e.Total, 1)
 	b.print(fmt.Sprintf("\r\x1b[K[%-*s] %d of %d nodes", width, strings.Repeat("=", done), e.Enforcing, e.Total))

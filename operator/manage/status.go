@@ -12,7 +12,7 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Say which nodes enforce the stored policies",
-		Long:  "Say which nodes enforce the stored policies, and what the others refuse.\nThe status is 1 unless all do and no removal is held.",
+		Long:  "Say which nodes enforce the stored policies, and what the others refuse.\nThe status is 1 unless all do, no change is unfinished and no removal is held.",
 		Args:  cli.Args(cobra.NoArgs),
 	}
 	c, w, output := connectionFlags(cmd), waitingFlags(cmd), cli.OutputFlag(cmd)
@@ -33,17 +33,11 @@ func statusCommand() *cobra.Command {
 		for _, node := range e.Nodes {
 			rows.Add(node.Name, node.Agent, node.Delivery, fmt.Sprint(node.Revision), fmt.Sprint(node.Policies), string(node.State))
 		}
-		text := rows.String() + "\n" + e.summary()
-		if e.Unfinished, err = policies.Unfinished(cmd.Context()); err != nil {
-			return err
-		}
-		for _, u := range e.Unfinished {
-			text += u.String() + "\n"
-		}
-		if e.holding() {
+		text := rows.String() + "\n" + summary(e)
+		if e.HoldsRemovals() {
 			text += "a guard holds removals: see `netreap confirm --dry-run`\n"
 		}
-		if err := cli.Show(cmd, output, e, text); err != nil || e.Complete && !e.holding() && len(e.Unfinished) == 0 {
+		if err := cli.Show(cmd, output, e, text); err != nil || e.Complete && !e.HoldsRemovals() && len(e.Unfinished) == 0 {
 			return err
 		}
 		return cli.ErrReported

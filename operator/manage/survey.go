@@ -42,7 +42,9 @@ func (s *Survey) Stores(ctx context.Context) (overview.Stores, overview.Fleet, e
 		if err != nil {
 			return stores, fleet, err
 		}
-		if mirrored = mirrored || policies.IsVariables(); !policies.IsVariables() {
+		if policies.IsVariables() {
+			mirrored, stores.Variables = true, policies
+		} else {
 			stores.PolicyStore = policies.Store
 		}
 		stores.Sources = append(stores.Sources, ledger.PrefixSource(s.policies.prefix))

@@ -1,20 +1,16 @@
 package manage
 
 import (
-	"context"
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/netreap/netreap/pkg/overview"
-	"github.com/netreap/netreap/pkg/pause"
+	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/pkg/policy/catalog"
-	"github.com/netreap/netreap/pkg/policy/change"
-	"github.com/netreap/netreap/pkg/report"
-	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/policy/rollout"
 )
 
 // waiting is the flags of --wait.
@@ -31,84 +27,33 @@ func waitingFlags(cmd *cobra.Command) *waiting {
 	return w
 }
 
-// await judges the nodes, until they all enforce the stored policies or cannot.
-// With a plan, only its policies' problems count. It may return the last judgement with an error.
-func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, p *catalog.Plan) (*enforcement, error) {
-	ctx, deadline := cmd.Context(), time.Now().Add(w.timeout)
-	entries, revision, err := policies.Store.List(ctx, policies.Prefix)
-	if err != nil {
-		return nil, err
+// await judges the nodes, and with --wait goes on until they all enforce the stored policies or cannot.
+// With a plan, only its policies count. It may return the last judgement with an error.
+func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, plan *catalog.Plan) (*rollout.Enforcement, error) {
+	var timeout time.Duration
+	if w.wait {
+		timeout = w.timeout
 	}
-	stored := change.ByName(policies.Prefix, entries)
-	names, err := verify(p, stored)
-	if err != nil {
-		return nil, err
-	}
-	goal := newGoal(report.SourcePrefix, policies.Store.Kind(), policies.Prefix, stored, revision)
-	goal.concern(policies.Prefix, names)
-	goal.unmirrored = policies.IsVariables()
-
 	bar := newProgressBar(cmd)
 	defer bar.clear()
-	var last *enforcement
-	for gap := 20 * time.Millisecond; ; gap = min(gap*5/4, time.Second) {
-		if goal.unmirrored {
-			goal, err = mirrorGoal(ctx, agents, policies.Namespace, stored, names)
-		}
-		var fleet overview.Fleet
-		if err == nil {
-			fleet, err = agents.Fleet(ctx)
-		}
-		if err == nil {
-			last = goal.judge(fleet, w.ignoreSilent)
-			bar.show(last)
-		}
-		if !w.wait || err == nil && last.settled() || time.Now().After(deadline) {
-			return last, err
-		}
-		if !pause.For(ctx, min(gap, time.Until(deadline))) {
-			return last, ctx.Err()
-		}
-		err = nil
-	}
+	check := rollout.Check{KV: agents, Cluster: agents.Cluster, Policies: policies, Plan: plan, IgnoreSilent: w.ignoreSilent}
+	return check.Await(cmd.Context(), timeout, bar.show)
 }
 
-// verify returns the plan's policies, or nil for no plan, and fails if a change has been replaced already.
-func verify(p *catalog.Plan, stored map[string]store.Entry) ([]string, error) {
-	if p == nil {
-		return nil, nil
+// summary counts the nodes, and names each that does not enforce the policies.
+func summary(e *rollout.Enforcement) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "enforced on %d of %d nodes\n", e.Enforcing, e.Total)
+	if len(e.Nodes) == 0 {
+		text.WriteString("  no node has reported: check --cluster-name and --kvstore\n")
 	}
-	names := append([]string{}, p.Unchanged...)
-	for _, c := range p.Edits {
-		if now, exists := stored[c.Name]; exists == (c.Verb == catalog.Deleted) || string(now.Value) != string(c.Value) {
-			return nil, fmt.Errorf("%q was written, but has since been %w: see `netreap policy history`", c.Name, store.ErrConflict)
-		}
-		names = append(names, c.Name)
-	}
-	return names, nil
-}
-
-// mirrorGoal is the mirror as it is now. It is unmirrored while the mirror lacks a variable's last write.
-func mirrorGoal(ctx context.Context, agents *Agents, namespace string, stored map[string]store.Entry, names []string) (goal, error) {
-	folder := agents.Cluster.Mirror()
-	entries, revision, err := agents.List(ctx, folder)
-	mirror := change.ByName(folder, entries)
-	marker := strings.TrimPrefix(agents.Cluster.MirrorComplete(), folder)
-	_, complete := mirror[marker]
-	delete(mirror, marker)
-	g := newGoal(report.SourceVariables, agents.Kind(), folder, mirror, revision)
-	g.concern(folder+namespace+"/", names)
-	g.unmirrored = !complete
-	for name, variable := range stored {
-		var mirrored report.Variable
-		if json.Unmarshal(mirror[namespace+"/"+name].Value, &mirrored) != nil || mirrored.ModifyIndex < variable.Revision {
-			g.unmirrored = true
+	for _, node := range e.Nodes {
+		if node.State != rollout.Enforcing {
+			fmt.Fprintf(&text, "  %s: %s\n", cli.Text(node.Name), cli.Text(cmp.Or(node.Reason, string(node.State))))
 		}
 	}
-	for _, name := range names {
-		if stored[name].Revision == 0 && mirror[namespace+"/"+name].Revision != 0 {
-			g.unmirrored = true
-		}
+	for _, u := range e.Unfinished {
+		fmt.Fprintln(&text, u)
 	}
-	return g, err
+	return text.String()
 }

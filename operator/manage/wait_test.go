@@ -12,39 +12,6 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
-func TestWhenANodeEnforces(t *testing.T) {
-	g := newGoal(report.SourcePrefix, "etcd", "p/", map[string]store.Entry{"a": {Key: "p/a", Revision: 5}}, 9)
-	g.concern("p/", []string{"a"})
-	node := func(kind, prefix, digest string, revision uint64, count int, refused ...string) report.Node {
-		n := report.Node{ProblemCount: count, Sources: map[string]report.Source{g.name: {Store: kind, Prefix: prefix, Digest: digest, Revision: revision}}}
-		for _, key := range refused {
-			n.Problems = append(n.Problems, report.Problem{Key: key})
-		}
-		return n
-	}
-	broken := node("etcd", "p/", g.Digest, 9, 0)
-	broken.Error = "the agent does not answer"
-	for name, c := range map[string]struct {
-		node report.Node
-		want nodeState
-	}{
-		"same digest":       {node("etcd", "p/", g.Digest, 5, 0), enforcing},
-		"later revision":    {node("etcd", "p/", "other", 9, 0), enforcing},
-		"earlier revision":  {node("etcd", "p/", "other", 8, 0), behind},
-		"another store":     {node("consul", "p/", g.Digest, 9, 0), behind},
-		"another prefix":    {node("etcd", "q/", g.Digest, 9, 0), behind},
-		"no source":         {report.Node{}, behind},
-		"an error":          {broken, behind},
-		"refused":           {node("etcd", "p/", g.Digest, 9, 1, "p/a"), refusing},
-		"refused earlier":   {node("etcd", "p/", "other", 8, 1, "p/a"), behind},
-		"another's problem": {node("etcd", "p/", g.Digest, 9, 1, "p/b"), enforcing},
-		"a cut list":        {node("etcd", "p/", g.Digest, 9, 2, "p/b"), refusing},
-	} {
-		got, _ := g.stateOf(c.node)
-		require.Equal(t, c.want, got, name)
-	}
-}
-
 func publish[T any](t *testing.T, s store.Store, key string, value T) {
 	data, err := json.Marshal(value)
 	require.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/user"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/policy/change"
+	"github.com/netreap/netreap/pkg/policy/rollout"
 )
 
 // writing is what the commands that change policies share: their flags, and all that follows the plan.
@@ -47,8 +49,8 @@ type outcome struct {
 	Pending int  `json:"pending,omitempty"`
 	DryRun  bool `json:"dryRun,omitempty"`
 	// Unfinished are the changes of other runs that still hold something back.
-	Unfinished  []change.Unfinished `json:"unfinished,omitempty"`
-	Enforcement *enforcement        `json:"enforcement,omitempty"`
+	Unfinished  []change.Unfinished  `json:"unfinished,omitempty"`
+	Enforcement *rollout.Enforcement `json:"enforcement,omitempty"`
 }
 
 // carryOut writes the plan, prints what was written, and waits if asked to.
@@ -75,11 +77,16 @@ func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Pla
 	if failure == nil && err == nil && agents != nil {
 		result.Enforcement, failure = w.await(cmd, agents, policies, &p)
 		if result.Enforcement != nil && !w.output.JSON() {
-			_, err = fmt.Fprint(cmd.OutOrStdout(), result.Enforcement.summary())
+			_, err = fmt.Fprint(cmd.OutOrStdout(), summary(result.Enforcement))
 		}
 	}
 	if err == nil && w.output.JSON() {
 		err = cli.PrintJSON(cmd.OutOrStdout(), result)
+	}
+	if failure == nil && !w.dryRun {
+		if err := policies.ExpireHistories(cmd.Context(), p, time.Now()); err != nil {
+			warn(cmd, keys.Histories, "old histories were not cleared out: "+err.Error())
+		}
 	}
 	if err = errors.Join(failure, err); err == nil && result.Enforcement != nil && !result.Enforcement.Complete {
 		return cli.ErrReported

@@ -56,6 +56,10 @@ type Version struct {
 	Trimmed bool `json:"trimmed,omitempty"`
 	// Deleted is the revision that a Delete removed.
 	Deleted uint64 `json:"deleted,omitempty"`
+	// Key is the policy's, which the history's own key does not reveal. Only the newest version has it.
+	Key string `json:"key,omitempty"`
+	// Missed is when the policy was first seen to be gone, if another tool deleted this version.
+	Missed time.Time `json:"missed,omitzero"`
 }
 
 // Holds says whether value is this version's.

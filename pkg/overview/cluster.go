@@ -85,10 +85,12 @@ func (s Stores) Read(ctx context.Context) (cluster Cluster, err error) {
 
 func rollout(policies Policies, one Policy, fleet Fleet) Rollout {
 	r, waiting := Rollout{Policy: one, RuleCount: len(one.Rules)}, slices.Clone(fleet.Silent)
+	source := policies.sources[one.Source]
+	_, held := source.Holding(one.Key)
 	for _, node := range fleet.Reports {
 		listed := slices.IndexFunc(node.Problems, func(p report.Problem) bool { return p.Key == one.Key && p.Source == one.Source })
 		switch {
-		case !policies.reached(one, node):
+		case held || source.Lag(node) != "":
 			waiting = append(waiting, node.Name)
 		case listed >= 0:
 			r.refuse(node.Name, node.Problems[listed].Reason, node.Problems[listed].Enforcing)

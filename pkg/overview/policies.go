@@ -9,6 +9,8 @@ import (
 
 	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/change"
+	"github.com/netreap/netreap/pkg/policy/progress"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -28,13 +30,14 @@ type Policy struct {
 type Policies struct {
 	List []Policy
 	// Unread names the sources that the credentials may not read.
-	Unread  []string
-	sources map[string]report.Source
+	Unread     []string
+	sources    map[string]progress.State
+	unfinished []change.Unfinished
 }
 
 // Policies reads every source. Like a node, it goes on without one that it may not read, if it may read another.
 func (s Stores) Policies(ctx context.Context) (Policies, error) {
-	result := Policies{sources: map[string]report.Source{}}
+	result := Policies{sources: map[string]progress.State{}}
 	book := ledger.New(policy.Newest(), s.Sources, nil)
 	for _, source := range s.Sources {
 		from := s.PolicyStore
@@ -48,13 +51,20 @@ func (s Stores) Policies(ctx context.Context) (Policies, error) {
 		} else if err != nil {
 			return result, fmt.Errorf("reading %s in %s: %w", source.Prefix, from.Kind(), err)
 		}
-		for _, change := range book.Apply(source.Name, store.Update{Full: true, Entries: entries, Revision: revision}) {
-			p := Policy{Source: source.Name, Key: change.Key}
-			p.Name, _ = source.Identify(store.Entry{Key: change.Key})
-			if problem := change.Problem; problem != nil {
+		result.sources[source.Name] = progress.Observe(source, from.Kind(), entries, revision)
+		result.unfinished = append(result.unfinished, result.sources[source.Name].Unfinished...)
+		// Without the journal, the ledger reads every policy as it is stored.
+		entries = slices.DeleteFunc(entries, func(entry store.Entry) bool {
+			_, isPolicy := source.Identify(entry)
+			return !isPolicy && entry.Key == source.Prefix
+		})
+		for _, taken := range book.Apply(source.Name, store.Update{Full: true, Entries: entries, Revision: revision}) {
+			p := Policy{Source: source.Name, Key: taken.Key}
+			p.Name, _ = source.Identify(store.Entry{Key: taken.Key})
+			if problem := taken.Problem; problem != nil {
 				p.Revision, p.Fault = problem.Revision, problem.Reason
 			}
-			if record := change.Record; record != nil {
+			if record := taken.Record; record != nil {
 				p.Revision = record.Revision
 				if p.Rules, err = policy.Decode(record.Rules); err != nil {
 					return result, fmt.Errorf("policy %q: %w", p.Name, err)
@@ -62,9 +72,11 @@ func (s Stores) Policies(ctx context.Context) (Policies, error) {
 			}
 			result.List = append(result.List, p)
 		}
-		settled := book.Settled()[source.Name]
-		settled.Store, settled.Prefix = from.Kind(), source.Prefix
-		result.sources[source.Name] = settled
+	}
+	if s.Variables != nil {
+		// The mirror is what nodes enforce, so the answer stands even if Nomad gives none.
+		unmirrored, _ := s.Variables.Unfinished(ctx)
+		result.unfinished = append(result.unfinished, unmirrored...)
 	}
 	slices.SortFunc(result.List, func(a, b Policy) int { return strings.Compare(a.Name, b.Name) })
 	return result, nil
@@ -81,23 +93,19 @@ func (p Policies) Rules() map[string]policy.Rules {
 
 // Current says whether a node has taken in just these policies. It may have refused some.
 func (p Policies) Current(node report.Node) bool {
-	for name, source := range node.Sources {
-		if _, read := p.sources[name]; !read && source.Digest != (report.Digest{}).String() {
+	for name, theirs := range node.Sources {
+		if _, read := p.sources[name]; !read && !progress.IsEmpty(theirs) {
 			return false
 		}
 	}
-	for name, source := range p.sources {
-		if theirs, reads := node.Sources[name]; theirs.Digest != source.Digest && (reads || source.Digest != (report.Digest{}).String()) {
+	for name, ours := range p.sources {
+		theirs, reads := node.Sources[name]
+		irrelevant := progress.IsEmpty(ours.Source) && !ours.Incomplete && (!reads || progress.IsEmpty(theirs) && theirs.Prefix != ours.Prefix)
+		if !irrelevant && ours.Lag(node) != "" {
 			return false
 		}
 	}
 	return len(node.Sources) > 0
-}
-
-// reached says whether a node has taken in this revision of the policy, or a later one.
-func (p Policies) reached(one Policy, node report.Node) bool {
-	ours, theirs := p.sources[one.Source], node.Sources[one.Source]
-	return theirs.Store == ours.Store && theirs.Prefix == ours.Prefix && (theirs.Digest == ours.Digest || theirs.Revision >= one.Revision)
 }
 
 // Doubts says how what nodes enforce may differ from what is stored.
@@ -119,6 +127,9 @@ func (p Policies) Doubts(fleet Fleet) []string {
 	}
 	if len(differing) > 0 {
 		doubts = append(doubts, fmt.Sprintf("these are not just the policies enforced on %s: see `netreap policy status`, and check --policy-store and --policies-prefix", Some(differing)))
+	}
+	for _, unfinished := range p.unfinished {
+		doubts = append(doubts, unfinished.String())
 	}
 	return doubts
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/ledger"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -25,6 +26,8 @@ type Stores struct {
 	KV, PolicyStore Reader
 	Cluster         keys.Cluster
 	Sources         []ledger.Source
+	// Variables, if set, is a Nomad namespace whose unfinished changes are named too. The mirror does not show them.
+	Variables *catalog.Policies
 }
 
 // Fleet is what a cluster's operators have published.

@@ -24,7 +24,7 @@ type Receipt struct {
 	NoHistory bool
 	// JournalDenied is set if the change needed the journal, and the credentials may not use it.
 	JournalDenied error
-	// Unfinished are the changes that remain, if the plan met one.
+	// Unfinished are the changes that remain, if the plan met one, or one is old.
 	Unfinished []change.Unfinished
 }
 
@@ -76,13 +76,17 @@ func (p *Policies) Commit(ctx context.Context, plan Plan, action history.Action,
 	}
 	var receipt Receipt
 	overlaps := len(journal.Open) > 0 && (plan.Prunes || journal.Touches(plan.Names()))
+	old := journal.HasOld(time.Now())
 	if overlaps || !isAtomic(batches) {
 		receipt.JournalDenied, err = w.writeAsChange(ctx, plan, batches)
-	} else {
-		err = w.writeAll(ctx, batches)
+	} else if err = w.writeAll(ctx, batches); err == nil && old {
+		// This clears away a dead writer's change that holds nothing back. The plan does not depend on it.
+		_ = p.folder().End(ctx, "", nil)
 	}
-	if receipt.NoHistory = w.noHistory; err == nil && overlaps {
-		receipt.Unfinished, err = p.Unfinished(ctx)
+	if receipt.NoHistory = w.noHistory; err == nil && (overlaps || old) {
+		if receipt.Unfinished, err = p.Unfinished(ctx); err != nil {
+			err = fmt.Errorf("all was written, but an unfinished change may hold it back: see `netreap policy status`: %w", err)
+		}
 	}
 	return receipt, err
 }

@@ -16,6 +16,9 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
+// roomForKeys is what a history leaves free of a transaction.
+const roomForKeys = 1 << 10
+
 // opsPerEdit counts the condition, the write and the history.
 const opsPerEdit = 3
 
@@ -104,8 +107,7 @@ func (w *writer) version(e *Edit) history.Version {
 func (w *writer) record(e *Edit, log history.Log) store.Op {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	const roomForKeys = 1 << 10
-	return store.Op{Key: keys.History(w.Prefix + e.Name), Value: w.encoder.Encode(log, w.Store.Limits().Bytes-roomForKeys)}
+	return store.Op{Key: keys.History(w.Prefix + e.Name), Value: w.encoder.Encode(log.Of(w.Prefix+e.Name), w.Store.Limits().Bytes-roomForKeys)}
 }
 
 // transact writes edits and records in one transaction. The conditions on

@@ -45,6 +45,13 @@ func (j Journal) Touches(names []string) bool {
 	})
 }
 
+// HasOld says whether a change has been open for so long that its writer is taken for dead.
+func (j Journal) HasOld(now time.Time) bool {
+	return slices.ContainsFunc(j.Open, func(c Change) bool { return c.isOld(now) })
+}
+
+func (c Change) isOld(now time.Time) bool { return now.Sub(c.Time) > leftoverAge }
+
 // after returns the journal that is left by a decision, given all the folder's policies.
 //
 // A change ends once all its writes are stored. Until then it gives up only the
@@ -72,7 +79,7 @@ func (j Journal) after(d Decision, policies map[string]store.Entry, now time.Tim
 			continue
 		}
 		complete := !slices.ContainsFunc(c.Writes, stored.lacks)
-		abandoned := slices.ContainsFunc(c.Writes, decided) || now.Sub(c.Time) > leftoverAge
+		abandoned := slices.ContainsFunc(c.Writes, decided) || c.isOld(now)
 		c.Writes = slices.DeleteFunc(slices.Clone(c.Writes), func(w Write) bool { return decided(w) && stored.shows(w) })
 		holds := slices.ContainsFunc(c.Writes, stored.shows)
 		// A second run that has written the rest of this change relies on it to hold back the first part.
