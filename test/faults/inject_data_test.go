@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -63,10 +65,36 @@ func (i injection) restore(ctx context.Context) error {
 
 // wipe deletes every policy at once, and puts them back after the step's length.
 func (i injection) wipe(ctx context.Context) error {
+	i.policies.mu.Lock()
+	defer i.policies.mu.Unlock()
+	return i.leaveOnly(ctx, nil)
+}
+
+// wipeAllButOne leaves the prefix not empty, so that only the limit on removals stands in the way.
+func (i injection) wipeAllButOne(ctx context.Context) error {
+	const survivor = "filler-0"
+	i.policies.mu.Lock()
+	defer i.policies.mu.Unlock()
+	return i.leaveOnly(ctx, map[string]string{survivor: i.policies.wanted()[survivor]})
+}
+
+// wipeFew first deletes policies properly, until the ten that are left are within the limit on removals.
+func (i injection) wipeFew(ctx context.Context) error {
+	i.policies.mu.Lock()
+	defer i.policies.mu.Unlock()
+	if err := i.netreapPolicy(ctx, slices.AppendSeq([]string{"delete", "--ignore-not-found"}, maps.Keys(i.policies.spare()))...); err != nil {
+		return err
+	}
+	if err := i.insist(ctx, func() error { return i.reportsAgree(ctx, false) }); err != nil {
+		i.result.breach(converges, "after `netreap policy delete`: %v", err)
+	}
+	return i.leaveOnly(ctx, nil)
+}
+
+// leaveOnly makes the store hold only some policies for the step's length. The caller holds the policies' lock.
+func (i injection) leaveOnly(ctx context.Context, some map[string]string) error {
 	p := i.policies
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := i.insist(ctx, func() error { return p.write(ctx, nil) }); err != nil {
+	if err := i.insist(ctx, func() error { return p.write(ctx, maps.Clone(some)) }); err != nil {
 		return err
 	}
 	pause.For(ctx, i.length)

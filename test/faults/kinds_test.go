@@ -15,6 +15,8 @@ const (
 	rollingRestart = "nomad-servers-rolled"
 	restored       = "etcd-restored"
 	wiped          = "prefix-wiped"
+	nearlyWiped    = "prefix-nearly-wiped"
+	fewWiped       = "few-policies-wiped"
 )
 
 // kind is a way to break the cluster.
@@ -68,6 +70,8 @@ func allKinds(policyStore lab.Store) []kind {
 		onNode("etcd-compacted", injection.compact, "etcd"),
 		onHub(restored, injection.restore, "etcd", "content"),
 		onHub(wiped, injection.wipe, "content"),
+		onHub(nearlyWiped, injection.wipeAllButOne, "content"),
+		onHub(fewWiped, injection.wipeFew, "content"),
 		onHub("token-revoked", injection.revoke),
 
 		onNode("directory-full", onDirectory("cat /dev/zero >%[1]s/.filler || test -s %[1]s/.filler", "rm %s/.filler"), "directory NODE"),
@@ -75,6 +79,8 @@ func allKinds(policyStore lab.Store) []kind {
 		onNode("agent-429", insteadOfAgent(answer(http.StatusTooManyRequests)), "proxy NODE"),
 		onNode("agent-500", insteadOfAgent(answer(http.StatusInternalServerError)), "proxy NODE"),
 		onHub("policy-burst", injection.burst, "content"),
+		onHub("change-spans-policies", func(i injection, ctx context.Context) error { return i.applySpanning(ctx, nil) }, "content"),
+		onHub("apply-killed", injection.killApply, "content"),
 	}
 }
 

@@ -54,7 +54,7 @@ func TestFaults(t *testing.T) {
 func TestShort(t *testing.T) {
 	s, seed := setups()[0], uint64(number(t, "NETREAP_FAULTS_SEED", 1))
 	kinds := kindsOf(t, s, "operator-killed-writing", "bad-policy-store-down", "etcd-compacted", "prefix-wiped",
-		"etcd-silent", "directory-full", "agent-500", "token-revoked")
+		"etcd-silent", "directory-full", "agent-500", "token-revoked", "apply-killed")
 	requireSurvival(t, s, seed, plan(seed, kinds, len(kinds), []int{2}))
 }
 

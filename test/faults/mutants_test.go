@@ -21,7 +21,7 @@ func TestMutants(t *testing.T) {
 		name, file, code, mutation, fault string
 		breaks                            []invariant
 	}{
-		{"no-limit-on-removals", "pkg/guard/guard.go", "len(counted)+lost > g.Limit.Count", "false", "prefix-wiped",
+		{"no-limit-on-removals", "pkg/guard/guard.go", "len(counted)+lost > g.Limit.Count", "false", nearlyWiped,
 			[]invariant{refusedStaysOut, aliveStays}},
 		{"no-selector-translation", "pkg/policy/translate.go", "peer.withoutAggregates().outsideKubernetes()", "peer", "operator-killed",
 			[]invariant{refusedStaysOut, allowedPasses}},

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,10 +21,13 @@ const (
 	// standing begins the name of every policy that is never meant to go.
 	standing = "standing/"
 	fragile  = standing + "fragile"
+	// spanning begins the name of every policy that a fault may write with `netreap policy apply`.
+	spanning = "spanning/"
 
 	// Each policy opens a port of its own on web, so that a probe tells whether it is in force.
 	friendPort, guestPort, fragilePort, renamedPort, burstPort uint16 = 8080, 8081, 8082, 8083, 8999
 	firstToggled, firstFiller, firstMarker                     uint16 = 9000, 9100, 20000
+	firstDenied, firstAllowed, unrelatedPort, firstCrowd       uint16 = 9200, 9210, 9220, 9300
 
 	// The fillers make a wiped prefix exceed the limit on removals.
 	toggled, fillers = 6, 16
@@ -51,6 +55,37 @@ type policies struct {
 	marker, renaming uint16
 	// bad cuts the fragile policy in half.
 	bad bool
+	// side, 0 or 1, says which policy of each spanning pair has which rule.
+	side uint16
+	// applying leaves the spanning policies, and the journal of changes, to `netreap policy`.
+	applying bool
+}
+
+// spanning is pairs of policies that cover two ports between them. With one of each side, a port is left out.
+func (p *policies) spanning() map[string]string {
+	deny := func(port uint16) string {
+		return strings.Replace(allow(job("db"), job("friend"), port), `"ingress"`, `"ingressDeny"`, 1)
+	}
+	return map[string]string{
+		spanning + "a-deny":  deny(firstDenied + p.side),
+		spanning + "z-deny":  deny(firstDenied + 1 - p.side),
+		spanning + "a-allow": allow(job("web"), job("friend"), firstAllowed+p.side),
+		spanning + "z-allow": allow(job("web"), job("friend"), firstAllowed+1-p.side),
+	}
+}
+
+// spare is the policies that no standing probe relies on.
+func (p *policies) spare() map[string]string {
+	spare := map[string]string{}
+	for i := range uint16(fillers) {
+		spare[fmt.Sprint("filler-", i)] = allow(job("web"), job("friend"), firstFiller+i)
+	}
+	for i := range uint16(toggled) {
+		if p.open[i] {
+			spare[fmt.Sprint("toggled-", i)] = allow(job("web"), job("friend"), firstToggled+i)
+		}
+	}
+	return spare
 }
 
 func (p *policies) wanted() map[string]string {
@@ -70,13 +105,9 @@ func (p *policies) wanted() map[string]string {
 	if p.bad {
 		want[fragile] = want[fragile][:len(want[fragile])/2]
 	}
-	for i := range uint16(fillers) {
-		want[fmt.Sprint(standing, "filler-", i)] = allow(job("web"), job("friend"), firstFiller+i)
-	}
-	for i := range uint16(toggled) {
-		if p.open[i] {
-			want[fmt.Sprint("toggled-", i)] = allow(job("web"), job("friend"), firstToggled+i)
-		}
+	maps.Copy(want, p.spare())
+	if !p.applying {
+		maps.Copy(want, p.spanning())
 	}
 	return want
 }
@@ -97,6 +128,9 @@ func (p *policies) write(ctx context.Context, want map[string]string) error {
 	var ops []store.Op
 	for _, entry := range stored {
 		name := entry.Key[len(prefix):]
+		if p.applying && (name == "" || strings.HasPrefix(name, spanning)) {
+			continue
+		}
 		if value, wanted := want[name]; !wanted {
 			ops = append(ops, store.Op{Key: entry.Key, Delete: true})
 		} else if value == string(entry.Value) {

@@ -71,6 +71,8 @@ func (c *cluster) standingProbes() []probe {
 		{c.friend, near, renamedPort, true}, {c.friend, far, renamedPort, true},
 		{c.stranger, near, friendPort, false}, {c.stranger, far, friendPort, false},
 		{c.friend, c.db, friendPort, true}, {c.stranger, c.db, friendPort, false},
+		{c.friend, c.db, firstDenied, false}, {c.friend, c.db, firstDenied + 1, false},
+		{c.friend, far, firstAllowed, true}, {c.friend, far, firstAllowed + 1, true},
 	}
 }
 

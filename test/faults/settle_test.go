@@ -41,13 +41,14 @@ func (c *cluster) policiesConverged(ctx context.Context, r round) error {
 	if err := p.change(ctx, func() {}); err != nil {
 		return err
 	}
-	if err := c.reportsAgree(ctx, r.has(wiped)); err != nil {
+	if err := c.reportsAgree(ctx, r.has(wiped) || r.has(nearlyWiped) || r.has(fewWiped)); err != nil {
 		return err
 	}
 	probes := c.standingProbes()
 	for _, web := range c.webs {
 		probes = append(probes, probe{c.Hub, web, firstMarker + p.marker, true}, probe{c.Hub, web, firstMarker + p.marker - 1, false},
-			probe{c.friend, web, burstPort, false}, probe{c.friend, web, firstFiller, true})
+			probe{c.friend, web, burstPort, false}, probe{c.friend, web, unrelatedPort, false}, probe{c.friend, web, firstCrowd, false},
+			probe{c.friend, web, firstFiller, true})
 		for i, open := range p.open {
 			probes = append(probes, probe{c.friend, web, firstToggled + uint16(i), open})
 		}
