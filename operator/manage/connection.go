@@ -127,8 +127,8 @@ func (c *Connection) policiesAt(ctx context.Context, at location, flag string) (
 		return nil, cli.Usagef("a namespace is for Nomad Variables: give %s nomad", flag)
 	}
 	var err error
-	switch {
-	case at.kind == variables.Kind:
+	switch at.kind {
+	case variables.Kind:
 		config := nomadapi.DefaultConfig()
 		if p.Namespace = cmp.Or(at.namespace, config.Namespace, nomadapi.DefaultNamespace); p.Namespace == nomadapi.AllNamespacesNamespace {
 			return nil, cli.Usagef("give one namespace, not %q", p.Namespace)
