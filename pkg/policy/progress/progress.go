@@ -60,6 +60,8 @@ func (s State) Lag(node report.Node) string {
 		return fmt.Sprintf("it has enforced nothing from %s in %s", s.Prefix, s.Store)
 	case theirs.Store != s.Store || theirs.Prefix != s.Prefix:
 		return fmt.Sprintf("it reads %s in %s, not %s in %s", theirs.Prefix, theirs.Store, s.Prefix, s.Store)
+	case theirs.Digest == "":
+		return "it has not applied all of the changes, as while it holds a removal"
 	case theirs.Digest != s.Digest && theirs.Revision < s.Revision:
 		return fmt.Sprintf("it is at revision %d of %d", theirs.Revision, s.Revision)
 	case theirs.Digest != s.Digest || theirs.Values != "" && theirs.Values != s.Values:
