@@ -31,9 +31,10 @@ func (n *notices) update(round mirror.Round, plan mirror.Plan, journals map[stri
 	const remedy = ". Changes that it may be part of wait until the token has list and read on it"
 	for name, namespace := range round.Namespaces {
 		for _, v := range namespace.Variables {
-			if v.Found == mirror.Denied {
+			switch v.Found {
+			case mirror.Denied:
 				say(slog.LevelError, "The token may list a variable but not read it"+remedy, name, "path", v.Path())
-			} else if v.Found == mirror.Hidden {
+			case mirror.Hidden:
 				say(slog.LevelError, "A variable is hidden from the token; its policy stays in force"+remedy, name, "path", v.Path())
 			}
 		}

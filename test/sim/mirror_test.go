@@ -91,8 +91,8 @@ func TestAFailedReadOfTheHistoryLosesNoTombstone(t *testing.T) {
 func TestOldTombstonesGoWithoutAHold(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 20)
-	aged := func(name string, days time.Duration) store.Op {
-		log := history.Log{}.Add(history.Version{Action: history.Delete, Deleted: 7, Time: time.Now().Add(-days * 24 * time.Hour)})
+	aged := func(name string, days int) store.Op {
+		log := history.Log{}.Add(history.Version{Action: history.Delete, Deleted: 7, Time: time.Now().AddDate(0, 0, -days)})
 		return store.Op{Key: cluster.Tombstones() + name, Value: new(history.Encoder).Encode(log, math.MaxInt)}
 	}
 	ops := []store.Op{aged("recent", 29), {Key: cluster.Tombstones() + "undated", Value: history.Tombstone("", 7).Value}}
