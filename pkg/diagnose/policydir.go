@@ -52,7 +52,7 @@ func (r *run) checkPolicyDir(ctx context.Context, askAgent bool) {
 
 // unloaded says whether the agent lacks a generation that the files in dir carry.
 func (r *run) unloaded(ctx context.Context, dir string) bool {
-	var written, loaded policydir.Marks
+	var written, loaded policydir.Generations
 	files, failed := os.ReadDir(dir)
 	for _, file := range files {
 		if filepath.Ext(file.Name()) != ".yaml" {
@@ -65,7 +65,7 @@ func (r *run) unloaded(ctx context.Context, dir string) bool {
 		failed = errors.Join(failed, err)
 	}
 	_, err := r.Agent.ScanRules(ctx, func(body io.Reader) (err error) {
-		loaded, err = policydir.ScanMarks(body)
+		loaded, err = policydir.ScanGenerations(body)
 		return err
 	})
 	if err = cmp.Or(failed, err); err != nil {
@@ -75,13 +75,13 @@ func (r *run) unloaded(ctx context.Context, dir string) bool {
 	return !loaded.Covers(written)
 }
 
-func fileMarks(path string) (policydir.Marks, error) {
+func fileMarks(path string) (policydir.Generations, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return policydir.Marks{}, err
+		return policydir.Generations{}, err
 	}
 	defer func() { _ = file.Close() }()
-	return policydir.ScanMarks(file)
+	return policydir.ScanGenerations(file)
 }
 
 // volatile says why a reboot wipes dir, or nothing if it does not.

@@ -27,12 +27,14 @@ type Source struct {
 	Legacy bool
 	// Seal, if set, is a key without which the source is not yet complete.
 	Seal string
+	// InKVStore says that the source is in the agents' kvstore, wherever the policy store is.
+	InKVStore bool
 }
 
 // A policy's ID picks its file and labels its rules, so its form is a stored
 // format. Under the prefix it is the bare name, as the older Netreap had it.
 const (
-	idKey      = "key:"
+	idKey      = policy.SingleKeyPrefix
 	idVariable = "nomad:"
 	idEscaped  = "store:"
 )
@@ -66,7 +68,7 @@ func KeySource(key string) Source {
 // adminNamespace, a variable governs only its own namespace.
 func VariablesSource(cluster keys.Cluster, adminNamespace string) Source {
 	return Source{
-		Name: report.SourceVariables, Prefix: cluster.Mirror(), Seal: cluster.MirrorComplete(),
+		Name: report.SourceVariables, Prefix: cluster.Mirror(), Seal: cluster.MirrorComplete(), InKVStore: true,
 		Identify: func(entry store.Entry) (string, bool) {
 			name := strings.TrimPrefix(entry.Key, cluster.Mirror())
 			return idVariable + name, strings.Contains(name, "/")
@@ -86,6 +88,12 @@ func VariablesSource(cluster keys.Cluster, adminNamespace string) Source {
 			return parsed, err
 		},
 	}
+}
+
+// Covers says whether the source would hold a policy at key.
+func (s Source) Covers(key string) bool {
+	_, isPolicy := s.Identify(store.Entry{Key: key, Value: []byte("[]")})
+	return isPolicy && strings.HasPrefix(key, s.Prefix)
 }
 
 // Origin says which source and key a policy with this ID comes from, given the sources in use.
@@ -109,4 +117,4 @@ func Origin(id string, sources []Source) (source, key string) {
 }
 
 // IsSingleKey says whether the policy with this ID comes from a KeySource.
-func IsSingleKey(id string) bool { return strings.HasPrefix(id, idKey) }
+func IsSingleKey(id string) bool { return policy.IsSingleKey(id) }

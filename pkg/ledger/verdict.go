@@ -15,6 +15,8 @@ type verdict struct {
 	// fault is why the value is not good. With rules, they are the older Netreap's reading.
 	fault    string
 	warnings []string
+	// unsupported is the rules of a valid value that this agent cannot enforce.
+	unsupported []byte
 }
 
 // Step is one update from the watch on a source.
@@ -37,7 +39,7 @@ func judge(source Source, entry store.Entry, agent policy.Agent) verdict {
 	parsed, err := source.Read(entry)
 	if err == nil {
 		if err := parsed.Rules.Check(agent); err != nil {
-			return verdict{fault: err.Error()}
+			return verdict{fault: err.Error(), unsupported: parsed.Rules.JSON()}
 		}
 		return verdict{rules: parsed.Rules.JSON(), warnings: parsed.Warnings}
 	}

@@ -74,7 +74,18 @@ func (d *Dir) saveCompletion() error {
 func (d *Dir) Complete() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.complete.marked && !slices.ContainsFunc(d.files, func(f *file) bool { return f.lost })
+	return d.complete.marked && !d.anyLost()
+}
+
+// Lost says whether a file that Recheck or Repair found has yet to be written again.
+func (d *Dir) Lost() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.anyLost()
+}
+
+func (d *Dir) anyLost() bool {
+	return slices.ContainsFunc(d.files, func(f *file) bool { return f.lost })
 }
 
 // MarkComplete records that the last Flush wrote a full set of policies.

@@ -2,10 +2,13 @@ package policydir
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
@@ -42,31 +45,57 @@ func textOf(file []byte) text {
 type content struct {
 	text
 	spans map[string]span // by policy ID
-	// fresh is the part of the text that was not copied from the last file.
-	fresh text
+	// fresh finds the lines that were not copied from a checked file.
+	fresh []span
 }
 
-// render makes the content for records, and copies the lines of those that last has a span for.
-func render(records []Record, agent policy.Agent, last content) (content, error) {
-	c := content{spans: make(map[string]span, len(records))}
-	c.records, c.rules = make([]byte, 0, len(last.records)), make([]byte, 0, len(last.rules))
-	for _, r := range records {
-		at := span{recordFrom: len(c.records), rulesFrom: len(c.rules)}
-		old, unchanged := last.spans[r.ID]
-		if unchanged {
-			c.text = c.append(last.at(old))
+// render makes the content for records. It copies the lines of those that one of checked has a span for.
+func render(records []Record, agent policy.Agent, checked ...content) (content, error) {
+	lines, errs, isFresh := make([]text, len(records)), make([]error, len(records)), make([]bool, len(records))
+	var fresh []int
+	for i, r := range records {
+		from := slices.IndexFunc(checked, func(c content) bool { _, has := c.spans[r.ID]; return has })
+		if isFresh[i] = from < 0; isFresh[i] {
+			fresh = append(fresh, i)
 		} else {
-			rules, err := policy.Enforceable(r.Rules, agent)
-			if err != nil {
-				return c, fmt.Errorf("policy %q: %w", r.ID, err)
-			}
-			c.text = text{r.appendLine(c.records), rules.ForDirectory().AppendLines(c.rules)}
-		}
-		at.recordTo, at.rulesTo = len(c.records), len(c.rules)
-		c.spans[r.ID] = at
-		if !unchanged {
-			c.fresh = c.fresh.append(c.at(at))
+			lines[i] = checked[from].at(checked[from].spans[r.ID])
 		}
 	}
-	return c, nil
+	parallel.Each(len(fresh), func(n int) { lines[fresh[n]], errs[fresh[n]] = linesOf(records[fresh[n]], agent) })
+
+	c := content{spans: make(map[string]span, len(records))}
+	var end span
+	for i, r := range records {
+		end = span{end.recordTo, end.recordTo + len(lines[i].records), end.rulesTo, end.rulesTo + len(lines[i].rules)}
+		if c.spans[r.ID] = end; isFresh[i] {
+			c.fresh = append(c.fresh, end)
+		}
+	}
+	c.text = text{make([]byte, 0, end.recordTo), make([]byte, 0, end.rulesTo)}
+	for _, more := range lines {
+		c.text = c.append(more)
+	}
+	return c, errors.Join(errs...)
+}
+
+func linesOf(r Record, agent policy.Agent) (text, error) {
+	rules, err := policy.Enforceable(r.Rules, agent)
+	if err != nil {
+		return text{}, fmt.Errorf("policy %q: %w", r.ID, err)
+	}
+	return text{appendLine(nil, r), rules.ForDirectory().AppendLines(nil)}, nil
+}
+
+// checkFresh takes the fresh lines through the agent's parser, as files of a few policies each, to use every core.
+func (c content) checkFresh(index int, generation uint64, agent policy.Agent) error {
+	const policiesAtOnce = 100
+	errs := make([]error, len(c.fresh)/policiesAtOnce+1)
+	parallel.Each(len(errs), func(i int) {
+		var part text
+		for _, s := range c.fresh[i*policiesAtOnce : min((i+1)*policiesAtOnce, len(c.fresh))] {
+			part = part.append(c.at(s))
+		}
+		errs[i] = checkReadable(part.file(index, generation), agent)
+	})
+	return cmp.Or(errs...)
 }

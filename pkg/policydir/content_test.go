@@ -78,6 +78,6 @@ func TestAChangedLineIsCheckedAmongCopiedOnes(t *testing.T) {
 func TestFieldsAreQuotedAsStrconvDoes(t *testing.T) {
 	for c := range 256 {
 		text := `a"\` + string([]byte{byte(c)}) + "z"
-		require.Equal(t, "# "+strconv.QuoteToASCII(text)+` "" "" "0" "false" ""`+"\n", string(Record{ID: text}.appendLine(nil)))
+		require.Equal(t, "# "+strconv.QuoteToASCII(text)+` "" "" "0" "false" ""`+"\n", string(appendLine(nil, Record{ID: text})))
 	}
 }

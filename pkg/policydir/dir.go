@@ -1,6 +1,7 @@
 // Package policydir keeps policies in the directory that a Cilium agent reads
 // (--static-cnp-path). They are spread over 64 files, which are replaced by
 // rename and never deleted, and which also hold each policy's last good version.
+// One more, the step file, holds the policies of a change while it is being made.
 package policydir
 
 import (
@@ -27,10 +28,19 @@ const tempPattern = ".netreap-*.tmp"
 type Dir struct {
 	mu       sync.Mutex
 	path     string
-	files    []*file
-	agent    policy.Agent // of the last Flush
+	files    []*file      // the 64 that a hash picks, then the step file
+	agent    policy.Agent // that the files are rendered for
 	complete completion
+	// lastWritten is the newest file, unless it was written together with others.
+	lastWritten *file
 }
+
+// home is the file that a policy belongs in. Its records include those that are in the step file.
+func (d *Dir) home(id string) *file { return d.files[indexOf(id)] }
+
+func (d *Dir) homes() []*file { return d.files[:fileCount] }
+
+func (d *Dir) stepFile() *file { return d.files[stepIndex] }
 
 // Open creates the directory if it is missing, and loads its records.
 func Open(path string) (*Dir, error) {
@@ -42,10 +52,13 @@ func Open(path string) (*Dir, error) {
 		return nil, fmt.Errorf("reading the policy directory: %w", err)
 	}
 	d := &Dir{path: path}
-	for i := range fileCount {
+	for i := range fileCount + 1 {
 		d.files = append(d.files, &file{index: i, path: filepath.Join(path, baseName(i)+".yaml"), records: map[string]Record{}, leaving: map[string]Record{}})
 	}
-	parallel.Each(fileCount, func(i int) { d.files[i].load() })
+	parallel.Each(len(d.files), func(i int) { d.files[i].load() })
+	for id, record := range d.stepFile().records {
+		d.home(id).set(id, &record)
+	}
 	d.loadCompletion()
 	d.removeStaleTemps(entries)
 	return d, nil
@@ -70,7 +83,7 @@ func (d *Dir) Records() []Record {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var all []Record
-	for _, f := range d.files {
+	for _, f := range d.homes() {
 		all = slices.AppendSeq(all, maps.Values(f.records))
 	}
 	slices.SortFunc(all, byID)
@@ -81,12 +94,11 @@ func (d *Dir) Records() []Record {
 func (d *Dir) Set(record Record) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	f := d.files[indexOf(record.ID)]
-	if old, found := f.records[record.ID]; !found || !old.equal(record) {
-		f.records[record.ID] = record
+	f := d.home(record.ID)
+	if f.set(record.ID, &record) {
 		delete(f.leaving, record.ID)
-		delete(f.checked, record.ID)
-		f.dirty, f.gaining = true, true
+		f.gaining = true
+		d.stepFile().set(record.ID, nil)
 	}
 }
 
@@ -94,11 +106,11 @@ func (d *Dir) Set(record Record) {
 func (d *Dir) Delete(id string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	f := d.files[indexOf(id)]
-	if old, found := f.records[id]; found {
-		delete(f.records, id)
-		f.leaving[id] = old
-		f.dirty = true
+	f := d.home(id)
+	if old := f.get(id); old != nil {
+		f.leaving[id] = *old
+		f.set(id, nil)
+		d.stepFile().set(id, nil)
 	}
 }
 
@@ -106,68 +118,67 @@ func (d *Dir) Delete(id string) {
 // go in before removals, so that renaming a policy leaves no gap. A record that
 // the agent cannot enforce is written through policy.Rules.Narrow. A file that
 // fails or is damaged stops no other, and is tried again by the next Flush.
+//
+// A running agent gets the files one by one. Apply gives it several as one.
 func (d *Dir) Flush(agent policy.Agent) (written int, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var errs [fileCount]error
-	var pending, gaining []*file
+	d.useAgent(agent)
+	gaining := slices.DeleteFunc(slices.Clone(d.files), func(f *file) bool { return !f.gaining })
+	first, _ := d.write(gaining, len(gaining) > 1) // A file that fails is still dirty, and fails again below.
+	second, err := d.write(d.files, false)
+	for i := range first {
+		if first[i] || second[i] {
+			written++
+		}
+	}
+	return written, errors.Join(err, d.saveCompletion())
+}
+
+// useAgent has every file rendered again when the agent is another than the last.
+func (d *Dir) useAgent(agent policy.Agent) {
 	for _, f := range d.files {
 		if agent != d.agent && f.onDisk != (digest{}) {
 			f.dirty, f.checked = true, nil
 		}
-		switch {
-		case !f.dirty:
-		case f.damage != nil:
-			errs[f.index] = f.damage
-		case f.gaining:
-			gaining = append(gaining, f)
-			fallthrough
-		default:
-			pending = append(pending, f)
-		}
 	}
 	d.agent = agent
-	if len(pending) > 0 {
-		if err := errors.Join(os.MkdirAll(d.path, 0o755), d.dropFalseCompletion()); err != nil {
-			return 0, fmt.Errorf("preparing the policy directory: %w", err)
-		}
-	}
-	var changed [fileCount]bool
-	write := func(files []*file, keepLeaving bool) {
-		inParallel(files, func(f *file) {
-			if !f.dirty || errs[f.index] != nil {
-				return
-			}
-			wrote, err := f.write(agent, keepLeaving)
-			changed[f.index] = changed[f.index] || wrote
-			if err != nil {
-				errs[f.index] = fmt.Errorf("writing %s: %w", f.path, err)
-			}
-		})
-	}
-	write(gaining, len(gaining) > 1)
-	write(pending, false)
-	for _, wrote := range changed {
-		if wrote {
-			written++
-		}
-	}
-	if written > 0 {
-		err = syncDir(d.path)
-	}
-	return written, errors.Join(errors.Join(errs[:]...), err, d.saveCompletion())
 }
 
-// Marks gives the generation of each file as it was last read or written.
-func (d *Dir) Marks() (marks Marks) {
+// write brings the dirty ones of files up to date, and says by index which it replaced.
+func (d *Dir) write(files []*file, keepLeaving bool) (replaced [fileCount + 1]bool, err error) {
+	files = slices.DeleteFunc(slices.Clone(files), func(f *file) bool { return !f.dirty })
+	if len(files) == 0 {
+		return replaced, nil
+	}
+	if err := errors.Join(os.MkdirAll(d.path, 0o755), d.dropFalseCompletion()); err != nil {
+		return replaced, fmt.Errorf("preparing the policy directory: %w", err)
+	}
+	var errs [fileCount + 1]error
+	moving := d.stepFile().lastChecked()
+	inParallel(files, func(f *file) { replaced[f.index], errs[f.index] = f.write(d.agent, keepLeaving, moving) })
+	if i := slices.Index(replaced[:], true); i >= 0 {
+		err, d.lastWritten = syncDir(d.path), nil
+		if len(files) == 1 {
+			d.lastWritten = d.files[i]
+		}
+	}
+	return replaced, errors.Join(errors.Join(errs[:]...), err)
+}
+
+// Marks is Generations, less the step file's.
+func (d *Dir) Marks() Marks { return d.Generations().marks() }
+
+// Generations gives the generation of each file as it was last read or written.
+func (d *Dir) Generations() (all Generations) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for i, f := range d.files {
 		if f.damage == nil {
-			marks[i] = f.generation
+			all[i] = f.generation
 		}
 	}
-	return marks
+	return all
 }
 
 // Recheck finds the files that someone else changed or deleted, and counts them. The next Flush rewrites them.

@@ -52,6 +52,28 @@ func (f *file) load() {
 	f.onDisk, f.dirty = sha256.Sum256(data), true
 }
 
+func (f *file) get(id string) *Record {
+	if record, found := f.records[id]; found {
+		return &record
+	}
+	return nil
+}
+
+// set gives a policy that version, or with nil none, in memory. It says whether that is a change.
+func (f *file) set(id string, record *Record) bool {
+	switch old, found := f.records[id]; {
+	case record == nil && !found, record != nil && found && old.Equal(*record):
+		return false
+	case record == nil:
+		delete(f.records, id)
+	default:
+		f.records[id] = *record
+	}
+	delete(f.checked, id)
+	f.dirty = true
+	return true
+}
+
 // recheck says whether the file is no longer what was last read or written.
 func (f *file) recheck() bool {
 	var now digest
@@ -66,23 +88,27 @@ func (f *file) recheck() bool {
 }
 
 // write brings the file up to date. With keepLeaving, deleted records stay for one more write.
-func (f *file) write(agent policy.Agent, keepLeaving bool) (written bool, err error) {
+// It takes the lines of the policies that are moving here from the step file as they are.
+func (f *file) write(agent policy.Agent, keepLeaving bool, moving content) (written bool, err error) {
+	if f.damage != nil {
+		return false, f.damage
+	}
 	all := f.records
 	if keepLeaving {
 		all = maps.Clone(all)
 		maps.Copy(all, f.leaving)
 	}
-	c, err := render(slices.SortedFunc(maps.Values(all), byID), agent, f.lastChecked())
+	c, err := render(slices.SortedFunc(maps.Values(all), byID), agent, f.lastChecked(), moving)
 	if err != nil {
-		return false, err
+		return false, fmt.Errorf("writing %s: %w", f.path, err)
 	}
 	needless := len(all) == 0 && f.generation == 0 && !f.lost
 	if !needless && !f.holds(c) {
 		generation := max(f.generation+1, uint64(time.Now().UnixMicro()))
 		data := c.file(f.index, generation)
 		// The other lines have passed the same steps before, and would take as long again as the agent does.
-		if err := replaceIf(f.path, data, func() error { return checkReadable(c.fresh.file(f.index, generation), agent) }); err != nil {
-			return false, err
+		if err := replaceIf(f.path, data, func() error { return c.checkFresh(f.index, generation, agent) }); err != nil {
+			return false, fmt.Errorf("writing %s: %w", f.path, err)
 		}
 		f.generation, f.onDisk, f.checked, written = generation, sha256.Sum256(data), c.spans, true
 	}
@@ -90,6 +116,10 @@ func (f *file) write(agent policy.Agent, keepLeaving bool) (written bool, err er
 	f.dirty = keepLeaving && len(f.leaving) > 0
 	if !f.dirty {
 		f.leaving = map[string]Record{}
+	}
+	if len(f.records) == 0 {
+		// An emptied map keeps its room, and the step file's may have held every policy.
+		f.records = map[string]Record{}
 	}
 	return written, nil
 }

@@ -3,11 +3,12 @@ package policydir
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/netreap/netreap/pkg/policy"
 )
 
 // A file is a header, a comment line for each record, and a manifest whose last rule is the marker:
@@ -23,25 +24,22 @@ const (
 	headerFormat  = "# netreap-policies %d %d %x\n"
 )
 
-// Record is the last good version of one policy.
-type Record struct {
-	ID       string // unique, and hashed to pick the file
-	Source   string
-	Key      string
-	Revision uint64
-	Legacy   bool            // whether Rules came from policy.ParseLegacy
-	Rules    json.RawMessage // untranslated, from policy.Rules.JSON; never changed in place
-}
+// stepIndex stands for the step file, which has the same format and may hold any policy.
+const stepIndex = fileCount
 
-func (r Record) equal(o Record) bool {
-	return r.ID == o.ID && r.Source == o.Source && r.Key == o.Key && r.Revision == o.Revision && r.Legacy == o.Legacy && bytes.Equal(r.Rules, o.Rules)
-}
+// Record is the last good version of one policy. A hash of its ID picks its file.
+type Record = policy.Record
 
 func indexOf(id string) int { return int(sha256.Sum256([]byte(id))[0]) % fileCount }
 
-func baseName(index int) string { return fmt.Sprintf("netreap-%02d", index) }
+func baseName(index int) string {
+	if index == stepIndex {
+		return "netreap-step"
+	}
+	return fmt.Sprintf("netreap-%02d", index)
+}
 
-func (r Record) appendLine(out []byte) []byte {
+func appendLine(out []byte, r Record) []byte {
 	out = append(out, '#')
 	for _, field := range []string{r.ID, r.Source, r.Key, strconv.FormatUint(r.Revision, 10), strconv.FormatBool(r.Legacy), string(r.Rules)} {
 		out = strconv.AppendQuoteToASCII(append(out, ' '), field)
@@ -66,7 +64,7 @@ func parse(index int, data []byte) (generation uint64, records []Record, err err
 		}
 		sum.Write(line)
 		record, err := parseRecord(string(line[1:]))
-		if err == nil && indexOf(record.ID) != index {
+		if err == nil && index != stepIndex && indexOf(record.ID) != index {
 			err = errors.New("the policy belongs in another file")
 		}
 		if err != nil {
@@ -95,5 +93,8 @@ func parseRecord(line string) (Record, error) {
 	}
 	revision, err := strconv.ParseUint(fields[3], 10, 64)
 	// The clones let go of the line.
-	return Record{strings.Clone(fields[0]), strings.Clone(fields[1]), strings.Clone(fields[2]), revision, fields[4] == "true", []byte(fields[5])}, err
+	return Record{
+		ID: strings.Clone(fields[0]), Source: strings.Clone(fields[1]), Key: strings.Clone(fields[2]),
+		Revision: revision, Legacy: fields[4] == "true", Rules: []byte(fields[5]),
+	}, err
 }

@@ -3,6 +3,7 @@
 package report
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -65,6 +66,7 @@ const (
 	EnforcingNothing  = "nothing"
 	EnforcingLastGood = "last good version"
 	EnforcingLegacy   = "as the older Netreap did"
+	EnforcingBoth     = "this version and the rules that it dropped"
 	EnforcingNarrowed = "last good version, less what this agent cannot enforce"
 )
 
@@ -75,6 +77,11 @@ type Problem struct {
 	Revision  uint64 `json:"revision"`
 	Reason    string `json:"reason"`
 	Enforcing string `json:"enforcing"`
+}
+
+// NewestFirst orders problems.
+func NewestFirst(a, b Problem) int {
+	return cmp.Or(cmp.Compare(b.Revision, a.Revision), cmp.Compare(a.Key, b.Key))
 }
 
 // Hold is a set of removals that a guard stopped. Writing the key ID under
@@ -117,6 +124,8 @@ type Registration struct {
 	// ClusterID and MaxClusters are the agent's, for a leader that has none beside it.
 	ClusterID   uint32 `json:"clusterID,omitempty"`
 	MaxClusters uint32 `json:"maxClusters,omitempty"`
+	// Since is when the key was created. By it a node tells the kvstore that it knows from a wiped or a new one.
+	Since time.Time `json:"since,omitzero"`
 }
 
 // Variable is the mirror of one Nomad Variable.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
@@ -28,13 +27,13 @@ func isAnchor(rule policy.Rule) bool {
 // adoptUnlabelled takes over the rules of the single key, which the first
 // Netreap sent with no label: left there, they would outlive every edit. They
 // are told from others' rules by being equal to the key's, and can only go by
-// replacing everything, in one step. It returns the additions that remain.
-func (s *Sink) adoptUnlabelled(ctx context.Context, additions []write) ([]write, error) {
-	at := slices.IndexFunc(additions, func(w write) bool { return ledger.IsSingleKey(w.id) })
+// replacing everything, in one step. It returns the writes that remain.
+func (s *Sink) adoptUnlabelled(ctx context.Context, writes []write) ([]write, error) {
+	at := slices.IndexFunc(writes, func(w write) bool { return policy.IsSingleKey(w.id) && !s.replaces(w) })
 	if at < 0 || len(s.others) == 0 {
-		return additions, nil
+		return writes, nil
 	}
-	single := additions[at]
+	single := writes[at]
 	rules, err := policy.Decode(single.json)
 	if err != nil {
 		return nil, err
@@ -57,7 +56,7 @@ func (s *Sink) adoptUnlabelled(ctx context.Context, additions []write) ([]write,
 		return json.Unmarshal(raw, &rule) == nil && !rule.HasNameLabel() && ours[string(policy.Rules{rule}.ForREST(single.id).JSON())]
 	})
 	if len(kept) == len(all) {
-		return additions, nil
+		return writes, nil
 	}
 	parts := []write{single, {json: policy.Rules{anchor()}.JSON()}}
 	for _, raw := range kept {
@@ -67,5 +66,5 @@ func (s *Sink) adoptUnlabelled(ctx context.Context, additions []write) ([]write,
 	if err := s.record(revision, err, single); err != nil {
 		return nil, err
 	}
-	return slices.Delete(additions, at, at+1), nil
+	return slices.Delete(writes, at, at+1), nil
 }

@@ -3,6 +3,7 @@ package rest
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
@@ -23,6 +24,8 @@ type write struct {
 	id     string
 	json   []byte
 	digest digest
+	// plain says that some rule has no label but the policy's name, and so serves as its own anchor.
+	plain bool
 }
 
 // encodeAll encodes the changed policies, each once.
@@ -49,7 +52,8 @@ func encode(id string, stored []byte, agent policy.Agent) (write, error) {
 		return write{id: id}, nil
 	}
 	encoded := rules.JSON()
-	return write{id, encoded, sha256.Sum256(encoded)}, nil
+	plain := slices.ContainsFunc(rules, func(r policy.Rule) bool { return len(r.Labels) == 1 })
+	return write{id, encoded, sha256.Sum256(encoded), plain}, nil
 }
 
 // join makes one JSON array of the writes' arrays.

@@ -1,16 +1,21 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/policy"
 )
 
-// unusedLabel is on no rule, so replacing its rules by none is a write that changes nothing.
-const unusedLabel = "netreap:policy-probe=none"
+// probeLabel is only on the rules of a probe.
+const probeLabel = "netreap:policy-probe=none"
+
+// ErrRefused means that the agent refused a request for some of the policies in it.
+var ErrRefused = errors.New("the agent refuses a policy")
 
 // Refusal is a policy that passed netreap's checks, and that the agent will not take.
 type Refusal struct {
@@ -34,54 +39,55 @@ func mayBeRefusal(err error) bool {
 	return ok && (status.Code == http.StatusBadRequest || status.Code == http.StatusInternalServerError)
 }
 
-// add sends new policies in one request. One invalid policy sinks that, and is then found by halving.
-func (s *Sink) add(ctx context.Context, writes []write) error {
-	if len(writes) == 0 {
-		return nil
+// blame follows a request that failed. It is a policy's fault only if the agent
+// takes a request without it, and fails on one with that policy alone.
+func (s *Sink) blame(ctx context.Context, writes []write, failure error) error {
+	if s.probe(ctx, nil) != nil {
+		return failure
 	}
-	revision, err := s.client.AddRules(ctx, join(writes))
-	err = s.record(revision, err, writes...)
+	known := len(s.refusals)
+	err := s.findRefused(ctx, slices.DeleteFunc(slices.Clone(writes), func(w write) bool { return w.json == nil }))
+	switch err = errors.Join(err, s.probe(ctx, nil)); {
+	case len(s.refusals) > known:
+		return ErrRefused
+	case err != nil:
+		return err
+	}
+	return failure
+}
+
+// findRefused halves the writes until it has those that the agent refuses.
+func (s *Sink) findRefused(ctx context.Context, writes []write) error {
+	err := s.probe(ctx, writes)
 	switch {
-	case !mayBeRefusal(err):
+	case !mayBeRefusal(err) || len(writes) == 0:
 		return err
-	case len(writes) == 1:
-		return s.blame(ctx, writes[0], err)
+	case len(writes) > 1:
+		return errors.Join(s.findRefused(ctx, writes[:len(writes)/2]), s.findRefused(ctx, writes[len(writes)/2:]))
 	}
-	// Had the request taken effect after all, the halves would be in the agent twice.
-	if _, err := s.Read(ctx); err != nil {
-		return err
-	}
-	if _, arrived := s.have[writes[0].id]; arrived {
-		return err
-	}
-	if err := s.add(ctx, writes[:len(writes)/2]); err != nil {
-		return err
-	}
-	return s.add(ctx, writes[len(writes)/2:])
-}
-
-// offer replaces a policy that the agent holds.
-func (s *Sink) offer(ctx context.Context, w write) error {
-	err := s.replace(ctx, w)
-	if mayBeRefusal(err) {
-		return s.blame(ctx, w, err)
-	}
-	return err
-}
-
-// blame follows a failed write. That is the policy's fault only if the agent
-// takes another write, and then fails on the policy again.
-func (s *Sink) blame(ctx context.Context, w write, failure error) error {
-	revision, err := s.client.ReplaceLabelled(ctx, unusedLabel, []byte("[]"))
-	if s.record(revision, err) != nil {
-		return fmt.Errorf("policy %q: %w", w.id, failure)
-	}
-	if err = s.replace(ctx, w); !mayBeRefusal(err) {
-		return err
-	}
-	_, held := s.have[w.id]
-	s.refusals = append(s.refusals, Refusal{ID: w.id, Reason: err, Held: held})
+	w := writes[0]
+	s.refusals = append(s.refusals, Refusal{ID: w.id, Reason: err, Held: s.replaces(w)})
 	delete(s.want, w.id)
 	delete(s.dirty, w.id)
 	return nil
+}
+
+// probe asks whether the agent takes the writes' rules, without enforcing them:
+// it sends copies that select nothing, in place of those of the last probe.
+func (s *Sink) probe(ctx context.Context, writes []write) error {
+	var copies policy.Rules
+	for _, w := range writes {
+		rules, err := policy.Decode(w.json)
+		if err != nil {
+			return err
+		}
+		copies = append(copies, rules...)
+	}
+	for i := range copies {
+		subject := cmp.Or(copies[i].EndpointSelector, copies[i].NodeSelector, &policy.Selector{})
+		subject.MatchExpressions = append(subject.MatchExpressions, policy.Expression{Key: anchorKey, Operator: policy.Exists})
+		copies[i].Labels = []policy.Label{{Source: "netreap", Key: "policy-probe", Value: "none"}}
+	}
+	revision, err := s.client.ReplaceLabelled(ctx, probeLabel, copies.JSON())
+	return s.record(revision, err)
 }

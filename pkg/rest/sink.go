@@ -12,16 +12,12 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 )
-
-// lastTwoRevisions is the last minor version that counts a replacement as a removal and an addition.
-const lastTwoRevisions = 15
 
 // Sink serves one run of the agent. It is not safe for concurrent use.
 type Sink struct {
@@ -126,100 +122,63 @@ func (s *Sink) Clear(ctx context.Context) error {
 	return err
 }
 
-// Flush writes what differs: additions in one request, then each replacement
-// in one step, then removals. It returns the agent's revision after them.
-// A policy that the agent refuses is no error: see TakeRefusals.
+// Holds says whether the agent had just these rules for a policy when it was last read or written.
+func (s *Sink) Holds(id string) bool {
+	w := s.want[id]
+	return w != nil && w.encoded && w.err == nil && s.have[id] == w.write.digest
+}
+
+// Flush is Commit that goes on without the policies that the agent refuses: see TakeRefusals.
 func (s *Sink) Flush(ctx context.Context) (uint64, error) {
+	for {
+		if revision, err := s.Commit(ctx); !errors.Is(err, ErrRefused) {
+			return revision, err
+		}
+	}
+}
+
+// Commit writes all that differs in one request, and returns the agent's revision after it.
+// With ErrRefused it has written nothing, and TakeRefusals names the policies at fault.
+func (s *Sink) Commit(ctx context.Context) (uint64, error) {
 	if s.stale {
 		if _, err := s.Read(ctx); err != nil {
 			return 0, err
 		}
 	}
-	additions, replacements, removals, unreadable := s.plan()
-	additions, err := s.adoptUnlabelled(ctx, additions)
+	writes, err := s.plan()
+	if err == nil {
+		writes, err = s.adoptUnlabelled(ctx, writes)
+	}
 	if err != nil {
 		return 0, err
 	}
-	if err := s.add(ctx, additions); err != nil {
+	if err := s.send(ctx, writes); mayBeRefusal(err) {
+		return 0, s.blame(ctx, writes, err)
+	} else if err != nil {
 		return 0, err
-	}
-	for _, w := range replacements {
-		if err := s.offer(ctx, w); err != nil {
-			return 0, err
-		}
-	}
-	if unreadable != nil {
-		return 0, unreadable
-	}
-	for _, id := range removals {
-		revision, err := s.client.DeleteLabelled(ctx, policy.NameLabel(id))
-		if err := s.record(revision, err, write{id: id}); err != nil {
-			return 0, err
-		}
 	}
 	return s.revision, nil
 }
 
-func (s *Sink) plan() (additions, replacements []write, removals []string, err error) {
+// plan lists the writes that would change the agent.
+func (s *Sink) plan() (writes []write, err error) {
 	ids := slices.Sorted(maps.Keys(s.dirty))
 	if s.Withhold != nil {
 		ids = slices.DeleteFunc(ids, s.Withhold)
 	}
 	s.encodeAll()
-	var errs []error
 	for _, id := range ids {
 		w := write{id: id}
 		if wanted := s.want[id]; wanted != nil && wanted.err != nil {
-			errs = append(errs, wanted.err)
-			continue
+			return nil, wanted.err
 		} else if wanted != nil {
 			w = wanted.write
 		}
-		switch have, held := s.have[id]; {
-		case held && w.json == nil:
-			removals = append(removals, id)
-		case w.json == nil || have == w.digest:
+		if s.have[id] == w.digest {
 			delete(s.dirty, id)
-		case held:
-			replacements = append(replacements, w)
-		default:
-			additions = append(additions, w)
+		} else {
+			writes = append(writes, w)
 		}
 	}
-	return additions, replacements, removals, errors.Join(errs...)
-}
-
-// record notes the outcome of a request that carried writes, and returns its error.
-func (s *Sink) record(revision uint64, err error, writes ...write) error {
-	if err != nil {
-		// The request may have taken effect all the same.
-		s.stale = true
-		return err
-	}
-	ours := uint64(1)
-	for _, w := range writes {
-		delete(s.dirty, w.id)
-		if w.json == nil {
-			delete(s.have, w.id)
-			continue
-		}
-		if _, replaced := s.have[w.id]; replaced && s.features.Minor <= lastTwoRevisions {
-			ours = 2
-		}
-		s.have[w.id] = w.digest
-	}
-	// A larger step means that someone else has written too, which Recheck would no longer see.
-	s.stale = s.stale || revision > s.revision+ours
-	s.revision = max(s.revision, revision)
-	return nil
-}
-
-// replace swaps one policy's rules in one step.
-func (s *Sink) replace(ctx context.Context, w write) error {
-	if !strings.Contains(w.id, ",") && strings.TrimSpace(w.id) == w.id {
-		revision, err := s.client.ReplaceLabelled(ctx, policy.NameLabel(w.id), w.json)
-		return s.record(revision, err, w)
-	}
-	revision, err := s.client.ReplaceAlike(ctx, join([]write{{json: policy.Rules{anchor()}.ForREST(w.id).JSON()}, w}))
-	return s.record(revision, err, w)
+	return writes, nil
 }

@@ -42,6 +42,7 @@ type Agent struct {
 	lastID    int
 	// rules are by file, or under "" for those sent by REST.
 	rules    map[string]policy.Rules
+	past     []map[string]policy.Rules
 	files    map[string]os.FileInfo
 	revision int
 	writes   int
@@ -68,9 +69,13 @@ func (a *Agent) Start() error {
 		a.endpoints = map[int]*endpoint{}
 	}
 	a.rules, a.files, a.revision, a.fatal = map[string]policy.Rules{}, map[string]os.FileInfo{}, 1, nil
+	// A starting agent loads every file before its datapath follows.
+	past := a.past
 	if a.loadDirectory(); a.fatal != nil {
 		return a.fatal
 	}
+	a.past = past
+	a.advance()
 	listener, err := net.Listen("unix", a.Socket())
 	if err != nil {
 		return err

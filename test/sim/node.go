@@ -81,6 +81,15 @@ func (n *Node) StopOperator() error {
 	return errors.Join(operator.Process.Signal(syscall.SIGTERM), operator.Wait())
 }
 
+// KillOperator sends SIGKILL.
+func (n *Node) KillOperator() error {
+	operator := n.operator
+	n.operator = nil
+	err := operator.Process.Kill()
+	_ = operator.Wait() // It reports the signal.
+	return err
+}
+
 // Log is what the operator has logged since its last start.
 func (n *Node) Log() string {
 	text, _ := os.ReadFile(filepath.Join(n.dir, "operator.log"))

@@ -26,7 +26,7 @@ func (a *Agent) loadDirectory() {
 		if !slices.Contains(paths, path) {
 			delete(a.files, path)
 			delete(a.rules, path)
-			a.revision++
+			a.advance()
 		}
 	}
 	for _, path := range paths {
@@ -36,10 +36,10 @@ func (a *Agent) loadDirectory() {
 		}
 		a.files[path] = info
 		a.writes++
-		a.revision++
 		if a.rules[path], err = a.readFile(path); err != nil {
 			a.fatal = fmt.Errorf("the agent would exit on %s: %w", path, err)
 		}
+		a.advance()
 	}
 }
 
@@ -66,7 +66,7 @@ func (a *Agent) policy(r *http.Request) (int, any) {
 		if code, reason := a.changeRules(r); code != http.StatusOK {
 			return code, reason
 		}
-		a.revision++
+		a.advance()
 	}
 	all := slices.Concat(slices.Collect(maps.Values(a.rules))...)
 	return http.StatusOK, struct {
@@ -102,7 +102,9 @@ func (a *Agent) changeRules(r *http.Request) (code int, reason string) {
 	}
 	if r.URL.Query().Has("replace") {
 		for _, rule := range rules {
-			a.removeRules(labelsOf(rule))
+			if a.removeRules(labelsOf(rule)) {
+				a.revision++
+			}
 		}
 	}
 	a.rules[""] = append(a.rules[""], rules...)
@@ -119,7 +121,7 @@ func labelsOf(rule policy.Rule) (labels []string) {
 // removeRules removes each rule that has all the labels.
 func (a *Agent) removeRules(labels []string) bool {
 	before := len(a.rules[""])
-	a.rules[""] = slices.DeleteFunc(a.rules[""], func(rule policy.Rule) bool {
+	a.rules[""] = slices.DeleteFunc(slices.Clone(a.rules[""]), func(rule policy.Rule) bool {
 		return !slices.ContainsFunc(labels, func(label string) bool { return !slices.Contains(labelsOf(rule), label) })
 	})
 	return len(a.rules[""]) < before
@@ -136,7 +138,40 @@ func (a *Agent) Allows(from, to string, port uint16) (bool, error) {
 	if a.loadDirectory(); a.fatal != nil || slices.Contains(slices.Concat(source, destination), workload.LabelInit) {
 		return false, a.fatal
 	}
-	engine, err := explain.New(a.rules)
+	return allows(a.rules, source, destination, port)
+}
+
+// advance follows each import, which the datapath may come to enforce by itself.
+func (a *Agent) advance() {
+	a.revision++
+	if a.past != nil {
+		a.past = append(a.past, maps.Clone(a.rules))
+	}
+}
+
+// Record starts to keep every set of rules that the agent goes through.
+func (a *Agent) Record() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.loadDirectory()
+	a.past = []map[string]policy.Rules{maps.Clone(a.rules)}
+}
+
+// Allowed is Allows for each set of rules since Record, in order.
+func (a *Agent) Allowed(from, to string, port uint16) ([]bool, error) {
+	source, destination := a.Labels(from), a.Labels(to)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.loadDirectory()
+	verdicts, errs := make([]bool, len(a.past)), make([]error, len(a.past))
+	for i, rules := range a.past {
+		verdicts[i], errs[i] = allows(rules, source, destination, port)
+	}
+	return verdicts, errors.Join(a.fatal, errors.Join(errs...))
+}
+
+func allows(rules map[string]policy.Rules, source, destination []string, port uint16) (bool, error) {
+	engine, err := explain.New(rules)
 	if err != nil {
 		return false, err
 	}

@@ -1,0 +1,48 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/netreap/netreap/pkg/pause"
+)
+
+const (
+	// firstPoll leaves the agent time to enforce a change before it is asked about it.
+	firstPoll = 50 * time.Millisecond
+	lastPoll  = time.Second
+	// patience is how long something may stay awaited before that is an error.
+	patience = 10 * time.Second
+)
+
+// Poll asks until nothing is awaited, and fails with what is if that takes too
+// long. An answer may cost the agent much, so the pause follows its cost.
+func Poll(ctx context.Context, ask func() (awaited string, err error)) error {
+	start := time.Now()
+	for gap := firstPoll; pause.For(ctx, gap); {
+		asked := time.Now()
+		awaited, err := ask()
+		if err != nil || awaited == "" {
+			return err
+		}
+		if time.Since(start) > patience {
+			return errors.New(awaited)
+		}
+		gap = min(max(gap*3/2, time.Since(asked)), lastPoll)
+	}
+	return ctx.Err()
+}
+
+// EndpointBehind names an endpoint whose datapath does not have that revision of the rules yet, or is empty.
+func (c *Client) EndpointBehind(ctx context.Context, revision uint64) (string, error) {
+	endpoints, err := c.Endpoints(ctx)
+	for _, e := range endpoints {
+		// An endpoint at revision 0 has no datapath yet, and is born with the current rules.
+		if e.PolicyRevision < revision && !e.Leaving() && (e.PolicyRevision > 0 || e.State == "restoring") {
+			return fmt.Sprintf("endpoint %d (%s) does not enforce the current policies yet", e.ID, e.State), nil
+		}
+	}
+	return "", err
+}

@@ -1,0 +1,89 @@
+// Package sink hands policies to a cilium-agent, one whole step at a time.
+package sink
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// kinds are the ways into an agent, the best first. Each returns nil for an agent that does not have it.
+var kinds = []func(Node) Sink{
+	newDirectory,
+	newREST,
+}
+
+// Sink serves one run of the agent. Only a Receipt's function may be called while another call is running.
+type Sink interface {
+	// Name is the way of delivery, for the node's report.
+	Name() string
+	// Open finds out what the node enforces already. It must succeed before any other call.
+	Open(ctx context.Context) (Found, error)
+	// Apply makes the whole step, or with an error none of it. full says that
+	// the policies are then all that the sources hold. The error may be a *Rejected.
+	Apply(ctx context.Context, step policy.Step, full bool) error
+	// Tidy does the work that changes no policy, and so can wait until a step
+	// has been reported. It also puts back what Recheck found changed.
+	Tidy(ctx context.Context) error
+	// Recheck looks for what others have changed.
+	Recheck(ctx context.Context) error
+	// Receipt describes all that the agent has been given so far.
+	Receipt() Receipt
+}
+
+// Node is where a sink works.
+type Node struct {
+	Client *agent.Client
+	Agent  agent.Settings
+	// Run is the run of the agent that Agent describes.
+	Run agent.Run
+	// Dir is the policy directory as this process sees it. It is written even if the agent does not read it.
+	Dir string
+	Log *slog.Logger
+
+	// Last is what the agent's last run was given, and LastSink the sink that gave it, if this process saw one.
+	Last     Found
+	LastSink Sink
+}
+
+// Found is the policies on a node.
+type Found struct {
+	Enforced []policy.Record
+	// Spare are last good versions that the agent lacks, and that may have been deleted since.
+	Spare []policy.Record
+	// Full says that Enforced is all that the sources hold, or once held.
+	Full bool
+}
+
+// Receipt is a state that was handed to the agent.
+type Receipt struct {
+	// Full is as in Found.
+	Full bool
+	// Loaded waits until the agent has the state, and returns a revision of the agent's that includes it.
+	Loaded func(context.Context) (revision uint64, err error)
+}
+
+// Rejected is a step that the agent would not take for some of its policies.
+type Rejected struct {
+	// Reasons are by policy ID.
+	Reasons map[string]string
+}
+
+func (r *Rejected) Error() string {
+	return fmt.Sprintf("the agent refuses %d policies", len(r.Reasons))
+}
+
+// For returns the best sink that the agent has.
+func For(node Node) (Sink, error) {
+	for _, kind := range kinds {
+		if s := kind(node); s != nil {
+			return s, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: Cilium %s takes policies only from a directory: start the agent with --static-cnp-path=%s",
+		store.ErrSettings, node.Agent.Version, node.Dir)
+}
