@@ -38,6 +38,8 @@ type Guard struct {
 	// Memory is how long what was let go still counts towards the limit, unless
 	// something has taken its place. It stops a slow loop half way.
 	Memory time.Duration
+	// Suspect, if set, names the items that are held whatever their count, and with them all that would go at the same time.
+	Suspect func(Item) bool
 
 	gone  map[Item]departure
 	items map[Item]*state
@@ -99,7 +101,8 @@ func (g *Guard) Judge(now time.Time, dead []Item, total int) []Item {
 
 	switch settled := now.Sub(newest) >= g.Quiet || now.Sub(oldest) >= maxQuiets*g.Quiet; {
 	case len(ripe) == 0 || !settled:
-	case len(counted)+lost > g.Limit.Count && (len(counted)+lost)*100 > (total+lost)*g.Limit.Percent:
+	case len(counted)+lost > g.Limit.Count && (len(counted)+lost)*100 > (total+lost)*g.Limit.Percent,
+		g.Suspect != nil && slices.ContainsFunc(ripe, g.Suspect):
 		for _, item := range ripe {
 			items[item].held = true
 		}
@@ -179,4 +182,10 @@ func (g *Guard) Release() {
 // Interrupt starts every grace period again, after a look that failed.
 func (g *Guard) Interrupt() {
 	maps.DeleteFunc(g.items, func(_ Item, s *state) bool { return !s.held && !s.released })
+}
+
+// Holds says whether an item waits for its release.
+func (g *Guard) Holds(item Item) bool {
+	s, known := g.items[item]
+	return known && s.held
 }

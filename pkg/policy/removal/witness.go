@@ -1,0 +1,66 @@
+package removal
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/netreap/netreap/pkg/policydir"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+// Witness tells the kvstore that a node had its policies from, from a wiped or
+// a new one. The node's registration there says when it was created, and the
+// node keeps that time on its own disk.
+type Witness struct {
+	note  policydir.Note[storeNote]
+	known storeNote
+}
+
+// storeNote is a stored format.
+type storeNote struct {
+	Registered *time.Time `json:"registered"`
+}
+
+// NewWitness reads what was noted in the policy directory. With an error it still works, and knows no store.
+func NewWitness(dir string) (w *Witness, err error) {
+	w = &Witness{note: policydir.Note[storeNote]{Dir: dir, Name: "netreap.store"}}
+	w.known, err = w.note.Read()
+	return w, err
+}
+
+// Knows says whether a registration that was created at that time is the remembered one.
+func (w *Witness) Knows(since time.Time) bool {
+	return w.known.Registered != nil && w.known.Registered.Equal(since)
+}
+
+// Remember takes the store with that registration for the policies' own.
+func (w *Witness) Remember(since time.Time) error {
+	w.known.Registered = &since
+	return w.note.Write(w.known)
+}
+
+// Identify reads the node's registration, at key.
+func (w *Witness) Identify(ctx context.Context, kv store.Getter, key string) (Store, error) {
+	entry, err := kv.Get(ctx, key)
+	if errors.Is(err, store.ErrDenied) {
+		return Unknown, nil
+	} else if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return Unknown, fmt.Errorf("checking that the kvstore is the same as before: %w", err)
+	}
+	var found report.Registration
+	registered := err == nil && json.Unmarshal(entry.Value, &found) == nil
+	switch {
+	case registered && w.Knows(found.Since):
+		return Known, nil
+	case w.known.Registered != nil:
+		return New, nil
+	case registered && found.Since.IsZero():
+		// A release that kept no note wrote it, so it is older than this process.
+		return Known, nil
+	}
+	return Unknown, nil
+}

@@ -1,0 +1,140 @@
+package resolve
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/report"
+)
+
+// obstacles are the IDs of the parts of one change that the node does not carry out.
+type obstacles struct {
+	// unsupported are valid policies that this agent cannot enforce. Nothing that the change drops goes.
+	unsupported []string
+	// invalid are new names with a value that no node takes, which only other
+	// tools write. Edits go on, but a deletion may be the other half of a rename.
+	invalid []string
+	// leaving are deletions that have yet to be made. Edits wait for them.
+	leaving []string
+}
+
+// refuses says whether the stored value is not enforced in any reading.
+func (a Accepted) refuses() bool {
+	return a.Presence == Stored && a.Problem != nil && a.Problem.Enforcing != report.EnforcingLegacy
+}
+
+func (r resolver) isObstacle(id string) bool {
+	a := r.accepted(id)
+	return a.refuses() || a.Presence == Leaving
+}
+
+// findObstacles also brings Refused and Rejected up to date. A refusal that is known belongs to an earlier change.
+func (r resolver) findObstacles(changed []string) (found obstacles) {
+	for _, id := range changed {
+		if rejection, was := r.Rejected[id]; was && !bytes.Equal(rejection.Rules, r.Accepted(id).Rules) {
+			delete(r.Rejected, id)
+		}
+		a := r.accepted(id)
+		if a.Presence == Leaving {
+			found.leaving = append(found.leaving, id)
+		}
+		if !a.refuses() {
+			delete(r.Refused, id)
+			continue
+		}
+		switch revision, known := r.Refused[id]; {
+		case known && revision == a.Problem.Revision:
+		case a.Unsupported != nil:
+			found.unsupported = append(found.unsupported, id)
+		case a.Rules == nil:
+			found.invalid = append(found.invalid, id)
+		}
+		r.Refused[id] = a.Problem.Revision
+	}
+	for id := range r.Refused {
+		if r.Current && !r.accepted(id).refuses() {
+			delete(r.Refused, id)
+		}
+	}
+	return found
+}
+
+// keepDropped keeps the rules that a policy loses, if something is in the way of its change.
+func (r resolver) keepDropped(id string, found obstacles) {
+	a, enforced := r.accepted(id), r.Enforced(id)
+	kept, keeps := r.Kept[id]
+	if enforced.Rules == nil || a.Presence == Missing {
+		return
+	}
+	waitsFor, stays := slices.Concat(found.unsupported, found.leaving), a.Rules
+	if a.Presence != Stored {
+		waitsFor, stays = slices.Concat(found.unsupported, found.invalid, r.successors(id)), nil
+	}
+	if len(waitsFor) > 0 {
+		// One obstacle keeps as much as all do, and a few keep the memory small.
+		const enough = 16
+		kept = Kept{Rules: enforced.Rules, For: slices.Concat(kept.For, waitsFor)}
+		slices.Sort(kept.For)
+		kept.For = slices.Compact(kept.For)
+		kept.For = kept.For[:min(len(kept.For), enough)]
+	} else if !keeps {
+		return
+	}
+	if dropped := decode(kept.Rules).Without(decode(stays)); len(dropped) > 0 {
+		r.Kept[id] = Kept{Rules: dropped.JSON(), For: kept.For}
+	} else {
+		delete(r.Kept, id)
+	}
+}
+
+// successors finds a rename that was made in two changes: newer policies with
+// a subject of this one, of which this agent can enforce no version.
+func (r resolver) successors(id string) (ids []string) {
+	old := r.Enforced(id)
+	for other, revision := range r.Refused {
+		a := r.accepted(other)
+		if a.Unsupported == nil || a.Rules != nil || a.Problem.Source == old.Source && revision < old.Revision {
+			continue
+		}
+		if subjects := decode(old.Rules).Subjects(); len(subjects.Without(decode(a.Unsupported).Subjects())) < len(subjects) {
+			ids = append(ids, other)
+		}
+	}
+	return ids
+}
+
+// Problems lists what the node does not enforce as it is stored: the refusals
+// first, then the policies that keep rules for them. troubled are the IDs of the
+// accepted policies that have a Problem. held are the IDs for Memory.Release.
+func Problems(troubled []string, node Node, memory Memory) (problems []report.Problem, held []string) {
+	r := resolver{node, memory}
+	troubled = slices.AppendSeq(slices.Clone(troubled), maps.Keys(r.Rejected))
+	slices.Sort(troubled)
+	for _, id := range slices.Compact(troubled) {
+		if a := r.accepted(id); a.Problem != nil {
+			problems = append(problems, *a.Problem)
+		}
+	}
+	slices.SortFunc(problems, report.NewestFirst)
+	refusals := len(problems)
+	for id, kept := range r.Kept {
+		cause := slices.IndexFunc(kept.For, func(other string) bool { return r.accepted(other).refuses() })
+		if cause < 0 {
+			continue
+		}
+		record, enforcing := r.Enforced(id), report.EnforcingBoth
+		if r.accepted(id).Presence != Stored {
+			enforcing = report.EnforcingLastGood
+		}
+		held = append(held, id)
+		problems = append(problems, report.Problem{
+			Source: record.Source, Key: record.Key, Revision: record.Revision, Enforcing: enforcing,
+			Reason: fmt.Sprintf("nothing is removed from it while this node refuses %q, which came with the change: mend or delete that policy, or run `netreap confirm`", kept.For[cause]),
+		})
+	}
+	slices.SortFunc(problems[refusals:], report.NewestFirst)
+	slices.Sort(held)
+	return problems, held
+}
