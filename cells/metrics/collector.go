@@ -71,6 +71,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		m.held(holds, kind)
 	}
 	m.held(holds, "policies")
+	m.held(holds, policy.KindKeptRules)
 
 	findings := map[diagnose.Check]float64{}
 	for _, finding := range c.Doctor.Findings() {

@@ -1,88 +1,193 @@
 package policy
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
-	"github.com/netreap/netreap/pkg/policydir"
-	"github.com/netreap/netreap/pkg/report"
+	"github.com/cilium/hive/cell"
+	"github.com/cilium/statedb"
+
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/internal/loop"
+	"github.com/netreap/netreap/cells/kvstore"
+	"github.com/netreap/netreap/pkg/guard"
+	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/policy/sink"
 )
 
-// delivery is a state that was handed to the agent, and is yet to be confirmed.
-type delivery struct {
-	sequence uint64
-	at       time.Time
-	// marks are what an agent that reads the directory must show, and revision what one that takes REST has answered.
-	marks    policydir.Marks
-	revision uint64
-	// full says that the set is, or once was, everything in the sources.
-	full     bool
-	sources  map[string]report.Source
-	policies int
-	problems []report.Problem
+// recheckInterval is how soon rules or files that others removed are put back.
+const recheckInterval = 20 * time.Second
+
+// deliverer follows the accepted policies, and has the sink enforce them. It knows no source.
+type deliverer struct {
+	*Policies
+	stores  kvstore.Connection
+	sink    sink.Sink
+	stepper *stepper
+	changes statedb.ChangeIterator[*acceptedRow]
+	// revision is that of the accepted policies at the last round.
+	revision statedb.Revision
+	// failed are the IDs of the changed policies that the sink has not taken.
+	failed     []string
+	deliveries latest.Value[delivery]
 }
 
-// set and remove change what the next delivery holds.
-func (s *session) set(record policydir.Record) {
-	s.lag.changed()
-	if s.dir != nil {
-		s.dir.Set(record)
+func newDeliverer(p *Policies, run agent.Run, stores kvstore.Connection, target sink.Sink, changes statedb.ChangeIterator[*acceptedRow]) *deliverer {
+	return &deliverer{
+		Policies: p, stores: stores, sink: target, stepper: newStepper(p, target, run.PolicyDir),
+		changes: changes, revision: p.tables.accepted.Revision(p.tables.db.ReadTxn()),
 	}
-	if !s.agent.ReadsDirectory {
-		s.rest.Set(record.ID, record.Rules)
-	}
-	s.dirty = true
 }
 
-func (s *session) remove(id string) {
-	s.lag.changed()
-	s.ledger.Remove(id)
-	if s.dir != nil {
-		s.dir.Delete(id)
-	}
-	if !s.agent.ReadsDirectory {
-		s.rest.Delete(id)
-	}
-	s.dirty = true
-}
-
-// recheck finds what others have changed in the directory or the agent.
-func (s *session) recheck(ctx context.Context) {
-	if s.dir != nil {
-		s.dir.Recheck()
-	}
-	if !s.agent.ReadsDirectory {
-		if err := s.rest.Recheck(ctx); err != nil {
-			s.log.Warn("Cannot check the agent's rules", "error", err)
+func (d *deliverer) run(ctx context.Context, health cell.Health) error {
+	recheck := time.NewTicker(recheckInterval)
+	defer recheck.Stop()
+	var backoff loop.Backoff
+	for {
+		txn := d.tables.db.ReadTxn()
+		var again <-chan time.Time
+		err := d.round(ctx, txn)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if d.reportFault(ctx, delivering, err); err != nil {
+			health.Degraded("Cannot bring the agent up to date", err)
+			again = time.After(backoff.Next())
+		} else {
+			health.OK(fmt.Sprintf("%d policies", d.tables.enforced.NumObjects(d.tables.db.ReadTxn())))
+			backoff.Reset()
+			if d.keptRules.Waiting() {
+				again = time.After(heldLook)
+			}
+		}
+		_, accepted := d.tables.accepted.AllWatch(txn)
+		_, sources := d.tables.sources.AllWatch(txn)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-accepted:
+		case <-sources:
+		case <-again:
+		case <-recheck.C:
+			d.headroom.release()
+			if err := d.sink.Recheck(ctx); err != nil {
+				d.Log.Warn("Cannot check the agent's rules", "error", err)
+			}
 		}
 	}
-	s.dirty = true
 }
 
-// deliver clears dirty once the agent has been given everything.
-func (s *session) deliver(ctx context.Context) error {
-	switch {
-	case s.dirty && s.agent.ReadsDirectory && s.dir != nil:
-		if err := s.writeDirectory(ctx, s.agent.Features); err != nil {
-			return err
+// round delivers the state at txn.
+func (d *deliverer) round(ctx context.Context, txn statedb.ReadTxn) error {
+	began, view := time.Now(), d.tables.view(txn)
+	if _, delivered, _ := d.deliveries.Get(); !delivered {
+		// What the agent has already may be enough for labels, whatever becomes of the first change.
+		d.announce(view, began, false)
+	}
+	d.releaseConfirmed(ctx, view)
+	changed := d.changed(txn)
+	if len(changed) > 0 {
+		d.lag.changed(began)
+	}
+	err := d.apply(ctx, view, changed)
+	before := d.announce(view, began, err == nil)
+	err = cmp.Or(err, d.sink.Tidy(ctx), d.stepper.saveMemory())
+	if d.sink.Receipt().Full != before.Full {
+		d.announce(view, began, len(d.failed) == 0)
+	}
+	if view.full {
+		d.headroom.release()
+	}
+	return err
+}
+
+// changed lists the policies that differ between the last round and txn.
+func (d *deliverer) changed(txn statedb.ReadTxn) (ids []string) {
+	revision := d.tables.accepted.Revision(txn)
+	if revision == d.revision {
+		return nil
+	}
+	d.revision = revision
+	// A commit can be read a moment before the iterator hears of it, and would then seem to have changed nothing.
+	_, heard := d.changes.Next(txn)
+	<-heard
+	changes, _ := d.changes.Next(txn)
+	for c := range changes {
+		ids = append(ids, c.Object.ID)
+	}
+	return ids
+}
+
+// apply makes one step of what has changed. A change that failed before is
+// tried again first. If it still fails, it holds up only those that share a policy with it.
+func (d *deliverer) apply(ctx context.Context, view view, changed []string) error {
+	var stuck error
+	if len(d.failed) > 0 {
+		all := slices.Concat(d.failed, changed)
+		slices.Sort(all)
+		all = slices.Compact(all)
+		disjoint := len(all) == len(d.failed)+len(changed)
+		if stuck = d.stepper.step(ctx, view, all); stuck == nil {
+			d.failed = nil
+			return nil
 		}
-		s.announce(delivery{marks: s.dir.Marks()})
-	case s.dirty && !s.agent.ReadsDirectory && s.adopted:
-		return s.send(ctx)
+		if !disjoint || len(changed) == 0 {
+			d.failed = all
+			return stuck
+		}
+		view.full, view.Current = false, false
 	}
-	return nil
+	err := d.stepper.step(ctx, view, changed)
+	if err != nil {
+		d.failed = append(d.failed, changed...)
+	}
+	return cmp.Or(stuck, err)
 }
 
-// announce hands a delivery to the confirmer.
-func (s *session) announce(d delivery) {
-	s.complete = s.complete || s.ledger.Complete()
-	d.full, d.policies, d.problems, d.sources = s.complete && !s.withheld(), s.ledger.Len(), s.ledger.Problems(), s.ledger.Settled()
-	for name, source := range d.sources {
-		source.Store = s.storeOf(name).Kind()
-		d.sources[name] = source
+// releaseConfirmed lets go of the kept rules that `netreap confirm` has released.
+func (d *deliverer) releaseConfirmed(ctx context.Context, view view) {
+	if d.keptRules.Hold() == nil || !view.full {
+		return
 	}
-	s.sequence++
-	s.dirty = false
-	d.sequence, d.at = s.sequence, time.Now()
-	s.delivered.Set(d)
+	if err := reviewHold(ctx, d.Policies, d.stores, d.keptRules); err != nil {
+		d.Log.Warn("Cannot look for a confirmation", "error", err)
+	}
+	_, held := d.stepper.problems(view)
+	d.memory = d.memory.Release(d.judgeKept(view, held)...)
+}
+
+// judgeKept reports as held the policies that keep rules for a refusal, and returns those that have been released.
+func (d *deliverer) judgeKept(view view, ids []string) (released []string) {
+	items := make([]guard.Item, len(ids))
+	for i, id := range ids {
+		items[i] = guard.Item{Name: id, Version: view.Enforced(id).Revision}
+	}
+	total := d.tables.enforced.NumObjects(d.tables.db.ReadTxn())
+	// A guard judges nothing at first sight, and these need no second look.
+	d.keptRules.Judge(time.Now(), items, total)
+	for _, item := range d.keptRules.Judge(time.Now(), items, total) {
+		released = append(released, item.Name)
+	}
+	d.Report.Hold(d.keptRules.Kind, d.keptRules.Hold())
+	return released
+}
+
+// announce hands the sink's state to the verifier. applied says that this state is the view's.
+func (d *deliverer) announce(view view, at time.Time, applied bool) sink.Receipt {
+	problems, held := d.stepper.problems(view)
+	if view.full {
+		d.judgeKept(view, held)
+	}
+	next := delivery{
+		Receipt: d.sink.Receipt(), policies: d.tables.enforced.NumObjects(d.tables.db.ReadTxn()),
+		problems: slices.Concat(view.unfinished, problems),
+	}
+	if applied {
+		next.at, next.sources = at, view.applied
+	}
+	d.deliveries.Set(next)
+	return next.Receipt
 }

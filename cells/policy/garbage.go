@@ -1,6 +1,9 @@
 package policy
 
-import "runtime/debug"
+import (
+	"runtime/debug"
+	"sync/atomic"
+)
 
 const (
 	// headroomSize is how much more garbage may pile up between two collections while policies load.
@@ -13,18 +16,19 @@ const (
 // more garbage than the small heap that it starts from. The collector counts it
 // as live, but never scans it. Unlike a higher GOGC, it adds the
 // same to a large heap as to a small one.
-type headroom []byte
+type headroom struct {
+	ballast atomic.Pointer[[headroomSize]byte]
+}
 
 func (h *headroom) reserve() {
-	if *h == nil {
-		*h = make([]byte, headroomSize)
+	if h.ballast.Load() == nil {
+		h.ballast.Store(new([headroomSize]byte))
 	}
 }
 
 // release also hands the load's memory back to the kernel.
 func (h *headroom) release() {
-	if *h != nil {
-		*h = nil
+	if h.ballast.Swap(nil) != nil {
 		go debug.FreeOSMemory()
 	}
 }

@@ -13,10 +13,10 @@ type lag struct {
 	last           time.Duration
 }
 
-func (l *lag) changed() {
+func (l *lag) changed(at time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.newest = time.Now(); l.oldest.IsZero() {
+	if l.newest = at; l.oldest.IsZero() {
 		l.oldest = l.newest
 	}
 }

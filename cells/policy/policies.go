@@ -3,12 +3,11 @@ package policy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"time"
 
 	"github.com/cilium/hive/cell"
 	"github.com/cilium/hive/job"
+	"github.com/cilium/statedb"
 
 	"github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/cells/internal/loop"
@@ -18,10 +17,14 @@ import (
 	agentapi "github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/guard"
 	"github.com/netreap/netreap/pkg/latest"
-	"github.com/netreap/netreap/pkg/policydir"
-	"github.com/netreap/netreap/pkg/rest"
-	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/removal"
+	"github.com/netreap/netreap/pkg/policy/resolve"
+	"github.com/netreap/netreap/pkg/policy/sink"
 )
+
+// KindKeptRules is the kind of hold on the rules that a change drops, where the node refuses another part of it.
+const KindKeptRules = "rules"
 
 // Policies is the node's policy pipeline.
 type Policies struct {
@@ -32,16 +35,20 @@ type Policies struct {
 	Report *status.Report
 	Log    *slog.Logger
 
+	tables tables
+	// opened is set once the tables hold the node's policies.
+	opened latest.Value[bool]
 	// ready is the run of the agent that has confirmed a full set.
-	ready latest.Value[agentapi.Run]
-	// inForce asks the running session for its policies.
-	inForce chan chan []policydir.Record
-	// What follows outlives a session, so that an agent's restart forgets nothing.
-	guard    guard.Guard
-	lastGood []policydir.Record
-	lastSink *rest.Sink
-	complete bool
+	ready    latest.Value[agentapi.Run]
+	faults   faults
 	lag      lag
+	headroom headroom
+
+	// The rest outlives a run of the agent, so that its restart forgets nothing. Each has one user at a time.
+	guard, keptRules *guard.Guard
+	witness          *removal.Witness
+	memory           resolve.Memory
+	lastSink         sink.Sink
 }
 
 type params struct {
@@ -55,13 +62,17 @@ type params struct {
 	Report *status.Report
 	Log    *slog.Logger
 	Jobs   job.Group
+	DB     *statedb.DB
 }
 
 func newPolicies(in params) (*Policies, error) {
+	tables, err := newTables(in.DB)
+	if err != nil {
+		return nil, err
+	}
 	p := &Policies{
 		Config: in.Config, Agent: in.Agent, Client: in.Client, Stores: in.Stores, Report: in.Report, Log: in.Log,
-		inForce: make(chan chan []policydir.Record),
-		guard:   guard.Guard{Kind: "policies", Limit: guard.Limit{Count: 10, Percent: 50}, Grace: time.Second, Quiet: time.Second, Memory: 5 * time.Minute},
+		tables: tables, guard: removal.NewGuard(), keptRules: &guard.Guard{Kind: KindKeptRules},
 	}
 	if in.Role.Node {
 		in.Jobs.Add(loop.Job("deliver", in.Log, func(ctx context.Context, health cell.Health) error {
@@ -71,19 +82,15 @@ func newPolicies(in params) (*Policies, error) {
 	return p, in.Config.validate()
 }
 
-// serve runs one session: the life of one run of the agent.
+// serve waits for the stores of one run of the agent.
 func (p *Policies) serve(ctx context.Context, run agent.Run, health cell.Health) error {
-	if !run.ReadsDirectory && !run.TakesREST() {
-		return fmt.Errorf("%w: Cilium %s takes policies only from a directory: start the agent with --static-cnp-path=%s",
-			store.ErrSettings, run.Version, run.PolicyDir)
-	}
 	for {
 		stores, changed, err := p.Stores.Await(ctx)
 		if err != nil {
 			return err
 		}
 		if stores.Serves(run) {
-			return newSession(p, run, stores, health).run(ctx)
+			return p.run(ctx, run, stores, health)
 		}
 		select {
 		case <-changed:
@@ -116,12 +123,9 @@ func (p *Policies) AwaitReady(ctx context.Context) error {
 }
 
 // InForce lists the version of each policy that the node delivers.
-func (p *Policies) InForce(ctx context.Context) ([]policydir.Record, error) {
-	answer := make(chan []policydir.Record, 1)
-	select {
-	case p.inForce <- answer:
-		return <-answer, nil
-	case <-ctx.Done():
+func (p *Policies) InForce(ctx context.Context) ([]policy.Record, error) {
+	if _, _, err := p.opened.Await(ctx); err != nil {
 		return nil, errors.New("the policies are not loaded yet")
 	}
+	return p.tables.records(), nil
 }

@@ -5,148 +5,214 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/pkg/guard"
-	"github.com/netreap/netreap/pkg/history"
 	"github.com/netreap/netreap/pkg/ledger"
-	"github.com/netreap/netreap/pkg/policydir"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/removal"
+	"github.com/netreap/netreap/pkg/policy/resolve"
 	"github.com/netreap/netreap/pkg/store"
 )
 
 const (
-	readsAtOnce = 16
 	readTimeout = 10 * time.Second
-	// The pauses between looks at missing policies: in their grace period, and when kept.
+	// The pauses between looks at missing policies: in their grace period, and when kept or held.
 	graceLook = 250 * time.Millisecond
-	keptLook  = 2 * time.Second
+	heldLook  = 2 * time.Second
 )
 
-// removeMissing ends the policies that are certainly gone, and says when to look again.
-func (s *session) removeMissing(ctx context.Context, loaded uint64) (time.Duration, error) {
-	if !s.ledger.Complete() {
-		return 0, nil
-	}
-	if s.agent.ReadsDirectory && s.adopted && loaded == s.sequence {
-		// The directory is confirmed, so what an earlier operator sent by REST can go.
-		if err := s.rest.Clear(ctx); err != nil {
-			return 0, err
-		}
-	}
-	missing := s.ledger.Missing()
-	s.learnWhoDeleted(ctx, missing)
-	var due []policydir.Record
-	var vanished []guard.Item
-	byID := map[string]policydir.Record{}
-	for _, record := range missing {
-		if s.sanctioned[record.ID] {
-			due = append(due, record)
-		} else {
-			byID[record.ID] = record
-			vanished = append(vanished, guard.Item{Name: record.ID, Version: record.Revision})
-		}
-	}
-	readCtx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	_, reviewErr := guard.Confirmations{Store: s.stores.KV, Cluster: s.stores.Cluster}.Review(readCtx, s.log, &s.guard)
-	for _, item := range s.guard.Judge(time.Now(), vanished, s.ledger.Beside(missing)-len(due)) {
-		due = append(due, byID[item.Name])
-	}
-	s.Report.Hold(s.guard.Kind, s.guard.Hold())
+// remover takes the policies that are certainly gone out of the ledger. Package removal has the rules.
+type remover struct {
+	*Policies
+	ledger  *ledger.Ledger
+	sources map[string]*source
+	stores  kvstore.Connection
+	witness *removal.Witness
+	losses  map[string]*removal.Loss
+}
 
-	kept, err := s.removeIfAbsent(ctx, s.afterAdditions(due, loaded))
-	switch err = errors.Join(reviewErr, err); {
-	case len(missing) == 0:
+func newRemover(p *Policies, l *ledger.Ledger, sources map[string]*source, stores kvstore.Connection, dir string) *remover {
+	if p.witness == nil {
+		var err error
+		if p.witness, err = removal.NewWitness(dir); err != nil {
+			p.Log.Warn("Cannot tell which kvstore the policies came from", "error", err)
+		}
+	}
+	return &remover{Policies: p, ledger: l, sources: sources, stores: stores, witness: p.witness, losses: map[string]*removal.Loss{}}
+}
+
+// noteLosses follows an update that the ledger has taken, and returns the keys of the policies that went in it.
+func (r *remover) noteLosses(sourceName string, update store.Update, changes []ledger.Change) (keys []string) {
+	maps.DeleteFunc(r.losses, func(id string, _ *removal.Loss) bool { return !r.ledger.Unconfirmed(id) })
+	// What is left of the policies that the node had. After a new list, others may have taken their place.
+	left := r.ledger.Reading(sourceName).Stored
+	for _, c := range changes {
+		if update.Full && c.Record != nil && c.Replaced == nil {
+			left--
+		}
+	}
+	stroke := &removal.Stroke{Watched: !update.Full, Emptied: left == 0}
+	txn := r.tables.db.ReadTxn()
+	for _, record := range r.ledger.Unseen() {
+		s, inUse := r.sources[record.Source]
+		if r.losses[record.ID] != nil || (inUse && s.Name != sourceName) {
+			continue
+		}
+		if _, _, published := r.tables.accepted.Get(txn, acceptedByID.Query(record.ID)); !published {
+			r.ledger.Remove(record.ID) // The agent never had it.
+			continue
+		}
+		loss := &removal.Loss{Record: record, Stroke: stroke, Decision: removal.Count}
+		if inUse && s.Covers(record.Key) {
+			loss.From, keys = s.from, append(keys, record.Key)
+		}
+		r.losses[record.ID] = loss
+	}
+	return keys
+}
+
+// review removes what may go, and says when to look again, or 0 for never.
+func (r *remover) review(ctx context.Context, now time.Time) (again time.Duration, err error) {
+	for _, s := range r.sources {
+		if s.gate.Busy(now) > 0 || !r.ledger.Reading(s.Name).Complete {
+			r.guard.Interrupt()
+			if s.failure == nil || len(r.losses) == 0 {
+				return 0, nil
+			}
+			return 0, unreadable(s, s.failure)
+		}
+	}
+	losses := slices.DeleteFunc(slices.Collect(maps.Values(r.losses)), r.inOpenChange)
+	if err := r.prepare(ctx, losses); err != nil {
+		r.guard.Interrupt()
 		return 0, err
-	case kept || s.guard.Hold() != nil:
-		return keptLook, err
 	}
-	return graceLook, err
-}
-
-// afterAdditions keeps those of due for which the agent has confirmed all that
-// was delivered before, so that renaming a policy leaves no gap.
-func (s *session) afterAdditions(due []policydir.Record, loaded uint64) []policydir.Record {
-	before := s.dueAfter
-	s.dueAfter = make(map[string]uint64, len(due))
-	return slices.DeleteFunc(due, func(record policydir.Record) bool {
-		s.dueAfter[record.ID] = cmp.Or(before[record.ID], s.sequence)
-		return loaded < s.dueAfter[record.ID]
-	})
-}
-
-// learnWhoDeleted finds the missing policies that `netreap policy` deleted.
-func (s *session) learnWhoDeleted(ctx context.Context, missing []policydir.Record) {
-	known := s.sanctioned
-	s.sanctioned = make(map[string]bool, len(missing))
-	unknown := slices.DeleteFunc(slices.Clone(missing), func(record policydir.Record) bool {
-		sanctioned, ok := known[record.ID]
-		if ok {
-			s.sanctioned[record.ID] = sanctioned
-		}
-		return ok
-	})
-	answers, errs := readEach(ctx, unknown, func(ctx context.Context, record policydir.Record) (bool, error) {
-		return history.Sanctioned(ctx, s.storeOf(record.Source), record.Key, record.Revision)
-	})
-	for i, record := range unknown {
-		// Credentials made for the older Netreap cannot read the history, and then the limit applies.
-		if errs[i] != nil && !errors.Is(errs[i], store.ErrDenied) {
-			s.log.Warn("Cannot tell who deleted a policy, so the limit on removals applies", "key", record.Key, "error", errs[i])
-		}
-		s.sanctioned[record.ID] = answers[i]
+	unconfirmed := reviewHold(ctx, r.Policies, r.stores, r.guard)
+	records := make([]policy.Record, len(losses))
+	for i, l := range losses {
+		records[i] = l.Record
 	}
-}
-
-// removeIfAbsent takes the second look, by a direct read: a list may have been filtered by ACL.
-func (s *session) removeIfAbsent(ctx context.Context, due []policydir.Record) (kept bool, failed error) {
-	entries, errs := readEach(ctx, due, func(ctx context.Context, record policydir.Record) (store.Entry, error) {
-		source, key := ledger.Origin(record.ID, s.sources)
-		index := slices.IndexFunc(s.sources, func(s ledger.Source) bool { return s.Name == source })
-		if index < 0 || !strings.HasPrefix(key, s.sources[index].Prefix) {
-			return store.Entry{}, fmt.Errorf("%w: its source is no longer in use", store.ErrNotFound)
+	lastHold := r.guard.Hold()
+	due, err := removal.Review(ctx, now, losses, r.ledger.Beside(records), r.guard)
+	if errors.Is(err, removal.ErrOvertaken) {
+		return graceLook, nil
+	} else if err != nil {
+		return 0, err
+	}
+	r.Report.Hold(r.guard.Kind, r.guard.Hold())
+	for _, l := range due {
+		r.Log.Info("Removing a policy", "key", l.Key, "revision", l.Revision, "evidence", l.Reason, "by_netreap_policy", l.Decision == removal.Remove)
+		r.ledger.Remove(l.ID)
+		delete(r.losses, l.ID)
+	}
+	suspect := slices.IndexFunc(losses, func(l *removal.Loss) bool { return l.Held && l.Decision == removal.Hold })
+	if suspect >= 0 && r.guard.Hold() != lastHold {
+		r.Log.Error("Policies have vanished, and stay in force", "such_as", losses[suspect].Key, "reason", losses[suspect].Reason)
+	}
+	for _, l := range losses {
+		if l.Decision == removal.Keep && r.ledger.Keep(l.Record, l.Reason) {
+			r.Log.Error("A policy is hidden from the credentials, and stays in force", "key", l.Key, "reason", l.Reason)
 		}
-		entry, err := s.storeOf(source).Get(ctx, key)
-		if _, isPolicy := s.sources[index].Identify(entry); err == nil && !isPolicy {
-			err = fmt.Errorf("%w: the key is now a folder", store.ErrNotFound)
-		}
-		return entry, err
-	})
-	for i, record := range due {
-		switch err := errs[i]; {
-		case errors.Is(err, store.ErrNotFound):
-			s.log.Info("Removing a policy", "key", record.Key, "revision", record.Revision, "evidence", err, "by_netreap_policy", s.sanctioned[record.ID])
-			s.remove(record.ID)
-		case errors.Is(err, store.ErrDenied):
-			s.log.Error("A policy is hidden from the credentials, and stays in force", "key", record.Key, "error", err)
-			s.dirty = s.ledger.Keep(record, "the credentials may no longer read it") || s.dirty
-			kept = true
-		case err != nil:
-			failed = fmt.Errorf("checking that %q is gone: %w", record.Key, err)
-		default:
-			s.log.Debug("A missing policy is back, and the watch will bring it", "key", record.Key, "revision", entries[i].Revision)
+		switch r.presence(l.ID) {
+		case resolve.Leaving:
+			again = graceLook
+		case resolve.Missing:
+			again = cmp.Or(again, heldLook)
 		}
 	}
-	return kept, failed
+	return again, unconfirmed
 }
 
-// readEach reads for many records at once, and gives up on the rest when the store stops answering.
-func readEach[T any](ctx context.Context, records []policydir.Record, read func(context.Context, policydir.Record) (T, error)) ([]T, []error) {
-	values, errs := make([]T, len(records)), make([]error, len(records))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(readsAtOnce)
-	for i, record := range records {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, readTimeout)
-			defer cancel()
-			values[i], errs[i] = read(ctx, record)
-			return ctx.Err()
-		})
+// prepare gives each loss the present facts about its store. It fails unless
+// every source answers now: a watch can take a minute to notice that it does not.
+func (r *remover) prepare(ctx context.Context, losses []*removal.Loss) error {
+	if len(losses) == 0 {
+		return nil
 	}
-	_ = group.Wait()
-	return values, errs
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	for _, s := range r.sources {
+		if r.ledger.Reading(s.Name).Skipped {
+			continue
+		}
+		if _, err := s.from.Get(ctx, s.Prefix); err != nil && !errors.Is(err, store.ErrNotFound) {
+			return unreadable(s, err)
+		}
+	}
+	kv, err := r.witness.Identify(ctx, r.stores.KV, r.stores.Cluster.Nodes()+r.stores.NodeName)
+	for _, l := range losses {
+		if s := r.sources[l.Source]; s != nil {
+			if l.Seen, l.Store = r.ledger.Reading(s.Name).State.Revision, removal.Unknown; s.from == r.stores.KV {
+				l.Store = kv
+			}
+		}
+	}
+	return err
+}
+
+func unreadable(s *source, err error) error {
+	return fmt.Errorf("no policy is removed while %s cannot be read: %w", s.Prefix, err)
+}
+
+// rememberStore takes the kvstore for the policies' own, once nothing is missing from it.
+func (r *remover) rememberStore(ctx context.Context) {
+	since, registered, _ := r.Report.Registered.Get()
+	if !registered || r.witness.Knows(since) || len(r.losses) > 0 || !r.ledger.Complete() {
+		return
+	}
+	// The watches may not have noticed yet that the store is a new one.
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	checked := map[string]bool{}
+	for _, record := range r.ledger.Records() {
+		if s := r.sources[record.Source]; s != nil && !checked[s.Name] {
+			if _, err := s.from.Get(ctx, record.Key); err != nil {
+				return
+			}
+			checked[s.Name] = true
+		}
+	}
+	if err := r.witness.Remember(since); err != nil {
+		r.Log.Warn("Cannot note which kvstore the policies came from", "error", err)
+	}
+}
+
+func (r *remover) inOpenChange(l *removal.Loss) bool {
+	s := r.sources[l.Source]
+	return s != nil && s.gate.Holds(l.Key)
+}
+
+// lost lists the IDs of the missing policies.
+func (r *remover) lost() []string { return slices.Collect(maps.Keys(r.losses)) }
+
+func (r *remover) presence(id string) resolve.Presence {
+	switch l := r.losses[id]; {
+	case l == nil:
+		return resolve.Stored
+	case l.Held || l.Decision == removal.Keep:
+		return resolve.Missing
+	}
+	return resolve.Leaving
+}
+
+// outstanding says whether a source has a removal that is neither made nor reported as a problem.
+func (r *remover) outstanding(sourceName string) bool {
+	for _, l := range r.losses {
+		if l.Source == sourceName && l.Decision != removal.Keep && !r.inOpenChange(l) {
+			return true
+		}
+	}
+	return false
+}
+
+// reviewHold releases a guard's hold if `netreap confirm` has.
+func reviewHold(ctx context.Context, p *Policies, stores kvstore.Connection, g *guard.Guard) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	_, err := guard.Confirmations{Store: stores.KV, Cluster: stores.Cluster}.Review(ctx, p.Log, g)
+	return err
 }

@@ -30,6 +30,8 @@ const recheckInterval = time.Minute
 // Report is this node's report. Its key is leased, so it is also the node's sign of life.
 type Report struct {
 	latest.Value[report.Node]
+	// Registered is when the node's registration in the kvstore was created.
+	Registered latest.Value[time.Time]
 
 	agent *agent.Agent
 	node  *nomad.Node
@@ -72,7 +74,8 @@ func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health 
 	key := stores.Cluster.Reports() + stores.NodeName
 	recheck := time.NewTicker(recheckInterval)
 	defer recheck.Stop()
-	var published, registered []byte
+	var published []byte
+	var registered report.Registration
 	for {
 		_, _, changed := r.Get()
 		_, _, identified := r.node.ID.Get()
@@ -102,22 +105,39 @@ func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health 
 		case <-identified:
 		case <-recheck.C:
 			if entry, err := stores.KV.Get(ctx, key); errors.Is(err, store.ErrNotFound) || (err == nil && !bytes.Equal(entry.Value, published)) {
-				published, registered = nil, nil
+				published = nil
+			}
+			if _, err := stores.KV.Get(ctx, stores.Cluster.Nodes()+stores.NodeName); published == nil || errors.Is(err, store.ErrNotFound) {
+				registered = report.Registration{}
 			}
 		}
 	}
 }
 
-// register marks the node as Nomad's, unless the last value written says so already.
-func (r *Report) register(ctx context.Context, stores kvstore.Connection, last []byte) ([]byte, error) {
+// register marks the node as Nomad's, unless last, which was written before, says so already.
+func (r *Report) register(ctx context.Context, stores kvstore.Connection, last report.Registration) (report.Registration, error) {
 	id, known, _ := r.node.ID.Get()
-	if !known {
-		return nil, nil
-	}
 	run, _, _ := r.agent.Get()
-	value, err := json.Marshal(report.Registration{NomadID: id, ClusterID: run.ClusterID, MaxClusters: run.MaxClusters})
-	if err != nil || bytes.Equal(value, last) {
+	next := report.Registration{NomadID: id, ClusterID: run.ClusterID, MaxClusters: run.MaxClusters, Since: last.Since}
+	if !known || next == last {
+		return last, nil
+	}
+	key := stores.Cluster.Nodes() + stores.NodeName
+	entry, err := stores.KV.Get(ctx, key)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return last, err
 	}
-	return value, stores.KV.Commit(ctx, nil, []store.Op{{Key: stores.Cluster.Nodes() + stores.NodeName, Value: value}})
+	var stored report.Registration
+	if json.Unmarshal(entry.Value, &stored) != nil {
+		stored.Since = time.Now().UTC()
+	}
+	next.Since = stored.Since
+	value, err := json.Marshal(next)
+	if err == nil {
+		err = stores.KV.Commit(ctx, nil, []store.Op{{Key: key, Value: value}})
+	}
+	if err == nil {
+		r.Registered.Set(next.Since)
+	}
+	return next, err
 }

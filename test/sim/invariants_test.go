@@ -2,15 +2,16 @@ package sim_test
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netreap/netreap/pkg/history"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/workload"
@@ -54,18 +55,28 @@ func TestInvariant2NoGapInEnforcement(t *testing.T) {
 		s.commit(putOp("0", allow("web", "friend")))
 		s.restartOperator()
 		s.awaitVerdicts(true, false)
-		for i := range 3 {
-			s.commit(deleteOp(fmt.Sprint(i)), putOp(fmt.Sprint(i+1), allow("web", "friend")))
-			for giveUp := time.Now().Add(time.Minute); strings.Count(s.Log(), "Removing a policy") <= i; time.Sleep(time.Millisecond) {
-				s.requireVerdicts(t, true, false)
-				require.True(t, time.Now().Before(giveUp), "the old name was not removed")
-			}
+		s.awaitCurrent()
+		s.Agent.Record()
+
+		// The agent's every state is judged, however short. A recorded delete has no grace period to hide a wrong order in.
+		for i := range 4 {
+			old, next := putOp(fmt.Sprint(i), ""), putOp(fmt.Sprint(i+1), allow("web", "friend"))
+			s.commit(deleteOp(fmt.Sprint(i)), history.Tombstone(old.Key, math.MaxInt32), next)
+			s.awaitCurrent()
+			s.commit(putOp(fmt.Sprint(i+1), strings.Replace(allow("web", "friend"), "[{", `[{"description":"edited",`, 1)))
+			s.awaitCurrent()
 		}
+		s.restartOperator()
 		s.awaitCurrent()
 		require.NoError(t, s.StopOperator())
-		s.requireVerdicts(t, true, false)
+		for from, want := range map[string]bool{s.friend: true, s.stranger: false} {
+			verdicts, err := s.Agent.Allowed(from, s.web, 80)
+			require.NoError(t, err)
+			require.Greater(t, len(verdicts), 8)
+			require.NotContains(t, verdicts, !want)
+		}
 
-		s.commit(deleteOp("3"))
+		s.commit(deleteOp("4"))
 		s.restartOperator()
 		s.awaitVerdicts(true, true)
 	})

@@ -1,0 +1,111 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/cilium/statedb"
+
+	"github.com/netreap/netreap/pkg/policy/resolve"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+// publish brings the tables up to the ledger in one transaction, but for the changes that are still being written.
+func (in *intake) publish(now time.Time) {
+	for _, id := range in.ledger.Touched() {
+		in.unpublished[id] = struct{}{}
+	}
+	for _, id := range in.remover.lost() {
+		in.unpublished[id] = struct{}{}
+	}
+	t := in.tables
+	txn := t.db.WriteTxn(t.accepted, t.sources)
+	defer txn.Commit()
+
+	waiting := map[string]struct{}{}
+	for id := range in.unpublished {
+		old, _, published := t.accepted.Get(txn, acceptedByID.Query(id))
+		row := in.acceptedRow(id)
+		switch {
+		case !published && (row == nil || row.Presence != resolve.Stored):
+		case in.holdsBack(cmp.Or(row, old), now):
+			waiting[id] = struct{}{}
+		case row == nil && old.Unsupported != nil && in.remover.outstanding(old.Source):
+			// A wipe also takes the refused policy for which others keep their rules.
+			waiting[id] = struct{}{}
+		case row == nil:
+			drop(txn, t.accepted, old)
+		case !published || !row.equal(old):
+			put(txn, t.accepted, row)
+		}
+	}
+	in.unpublished = waiting
+
+	full := true
+	for _, s := range in.sources {
+		full = in.publishSource(txn, s, now).Read && full
+	}
+	in.full = in.full || full
+}
+
+// holdsBack says whether a policy's last write is part of a change that has not ended.
+func (in *intake) holdsBack(row *acceptedRow, now time.Time) bool {
+	s, inUse := in.sources[row.Source]
+	if !inUse {
+		return false
+	}
+	// A node with no earlier versions to keep cannot do better than take what a dead writer left.
+	return s.gate.Busy(now) > 0 || (in.full && s.gate.Holds(row.Key))
+}
+
+// acceptedRow is nil for a policy that is neither stored nor enforced.
+func (in *intake) acceptedRow(id string) *acceptedRow {
+	record, inForce := in.ledger.Record(id)
+	row := &acceptedRow{Record: record, Presence: in.remover.presence(id)}
+	row.Problem, row.Unsupported = in.ledger.Problem(id)
+	switch {
+	case inForce:
+	case row.Problem == nil:
+		return nil
+	default:
+		row.ID, row.Source, row.Key = id, row.Problem.Source, row.Problem.Key
+	}
+	return row
+}
+
+func (in *intake) publishSource(txn statedb.WriteTxn, s *source, now time.Time) sourceRow {
+	old, _, _ := in.tables.sources.Get(txn, sourceByName.Query(s.Name))
+	if s.gate.Busy(now) > 0 {
+		return old
+	}
+	row := in.sourceRow(s)
+	row.Read = row.Read || old.Read
+	if row.Applied = row.Read && !in.remover.outstanding(s.Name); row != old {
+		put(txn, in.tables.sources, row)
+	}
+	if row.Unfinished != old.Unfinished && row.Unfinished.Reason != "" {
+		in.Log.Error("A change is held back", "source", s.Name, "reason", row.Unfinished.Reason)
+	}
+	return row
+}
+
+func (in *intake) sourceRow(s *source) sourceRow {
+	reading := in.ledger.Reading(s.Name)
+	row := sourceRow{Name: s.Name, Source: reading.State, Read: reading.Complete, Readable: reading.Complete && !reading.Skipped}
+	row.Store = s.from.Kind()
+	if c, unfinished := s.gate.Unfinished(); unfinished {
+		row.Unfinished = report.Problem{
+			Source: s.Name, Key: s.Prefix, Enforcing: report.EnforcingLastGood,
+			Reason: fmt.Sprintf("%s was not finished: run it again", c),
+		}
+	}
+	return row
+}
+
+func (in *intake) sourceRows() (rows []sourceRow) {
+	for _, s := range in.sources {
+		rows = append(rows, in.sourceRow(s))
+	}
+	return rows
+}

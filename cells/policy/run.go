@@ -1,0 +1,97 @@
+package policy
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/cilium/hive/cell"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/internal/loop"
+	"github.com/netreap/netreap/cells/kvstore"
+	"github.com/netreap/netreap/pkg/ledger"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/sink"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+// run joins the parts for one run of the agent, since what is valid and how it is delivered depend on that.
+//
+//	watch ─▶ intake ─▶ tables ─▶ deliverer ─▶ sink ─▶ agent ─▶ verifier ─▶ report
+func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connection, health cell.Health) error {
+	target, err := sink.For(p.sinkNode(run))
+	if err != nil {
+		return err
+	}
+	p.Report.Update(func(n *report.Node) { n.Sources, n.Delivery = nil, target.Name() })
+	sources := p.Config.Sources(stores.Cluster)
+	updates := make(chan update, 64)
+	group, ctx := errgroup.WithContext(ctx)
+	startWatches := func() {
+		for _, source := range sources {
+			w := &watch{source: source, from: storeOf(source, stores), agent: run.Features, updates: updates}
+			group.Go(func() error { return loop.Retry(ctx, p.Log, health.NewScope(source.Name), w.run) })
+		}
+	}
+
+	// A restarted agent may have lost its rules, and then nothing comes before
+	// giving them back. At the first run, the sources are read meanwhile.
+	restarted := p.lastSink != nil
+	if !restarted {
+		p.headroom.reserve()
+		startWatches()
+	}
+	found, opened := p.open(ctx, target, sources, health)
+	if !opened {
+		return group.Wait()
+	}
+	if restarted {
+		startWatches()
+	}
+
+	in := newIntake(p, run, stores, sources, found)
+	changes, err := p.tables.reset(in.sourceRows(), found.Enforced)
+	if err != nil {
+		return err
+	}
+	defer changes.Close()
+	p.lastSink = target
+	p.opened.Set(true)
+	out := newDeliverer(p, run, stores, target, changes)
+	check := &verifier{Policies: p, agent: run.ID, deliveries: &out.deliveries}
+	group.Go(func() error { return in.run(ctx, updates, health.NewScope("removal")) })
+	group.Go(func() error { return out.run(ctx, health) })
+	group.Go(func() error { return loop.Retry(ctx, p.Log, health.NewScope("confirm"), check.run) })
+	return group.Wait()
+}
+
+func (p *Policies) sinkNode(run agent.Run) sink.Node {
+	node := sink.Node{Client: p.Client, Agent: run.Settings, Run: run.ID, Dir: run.PolicyDir, Log: p.Log, LastSink: p.lastSink}
+	if !run.ReadsDirectory {
+		node.Agent.PolicyDir = ""
+	}
+	if p.lastSink != nil {
+		node.Last = sink.Found{Enforced: p.tables.records(), Full: p.lastSink.Receipt().Full}
+	}
+	return node
+}
+
+// open comes before any update is judged, because a bad value falls back to the version that the node has.
+func (p *Policies) open(ctx context.Context, target sink.Sink, sources []ledger.Source, health cell.Health) (found sink.Found, opened bool) {
+	// Open gives no error that ends the retries, other than the end of ctx.
+	_ = loop.Retry(ctx, slog.New(slog.DiscardHandler), health, func(ctx context.Context, _ cell.Health) (err error) {
+		found, err = target.Open(ctx)
+		opened = err == nil
+		p.reportFault(ctx, delivering, err)
+		return err
+	})
+	for _, records := range [][]policy.Record{found.Enforced, found.Spare} {
+		for i, record := range records {
+			if record.Source == "" {
+				records[i].Source, records[i].Key = ledger.Origin(record.ID, sources)
+			}
+		}
+	}
+	return found, opened
+}

@@ -1,0 +1,172 @@
+package policy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/cilium/statedb"
+
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/resolve"
+	"github.com/netreap/netreap/pkg/policy/sink"
+	"github.com/netreap/netreap/pkg/policydir"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+// view is the sources and the accepted policies at one moment, beside what is enforced now.
+type view struct {
+	resolve.Node
+	// full says that every source has been read.
+	full bool
+	// troubled are the IDs of the accepted policies that have a problem.
+	troubled   []string
+	applied    map[string]report.Source
+	unfinished []report.Problem
+}
+
+func (t tables) view(txn statedb.ReadTxn) view {
+	v := view{full: true, applied: map[string]report.Source{}}
+	for source := range t.sources.All(txn) {
+		if v.full = v.full && source.Read; source.Applied {
+			v.applied[source.Name] = source.Source
+		}
+		if source.Unfinished.Reason != "" {
+			v.unfinished = append(v.unfinished, source.Unfinished)
+		}
+	}
+	for row := range t.accepted.List(txn, acceptedWithProblem.Query(true)) {
+		v.troubled = append(v.troubled, row.ID)
+	}
+	v.Current = len(v.applied) == t.sources.NumObjects(txn) && len(v.unfinished) == 0
+	v.Accepted = func(id string) resolve.Accepted {
+		if row, _, found := t.accepted.Get(txn, acceptedByID.Query(id)); found {
+			return resolve.Accepted(*row)
+		}
+		return resolve.Accepted{}
+	}
+	v.Enforced = func(id string) policy.Record {
+		if row, _, found := t.enforced.Get(t.db.ReadTxn(), enforcedByID.Query(id)); found {
+			return policy.Record(*row)
+		}
+		return policy.Record{}
+	}
+	return v
+}
+
+// stepper takes one change through resolve and the sink, into the table of what is enforced.
+type stepper struct {
+	*Policies
+	sink sink.Sink
+	note policydir.Note[resolve.Memory]
+	// saved is what the note holds.
+	saved resolve.Memory
+}
+
+func newStepper(p *Policies, target sink.Sink, dir string) *stepper {
+	s := &stepper{Policies: p, sink: target, note: policydir.Note[resolve.Memory]{Dir: dir, Name: "netreap.kept"}}
+	var err error
+	if s.saved, err = s.note.Read(); err != nil {
+		p.Log.Warn("Cannot tell which refusals are old, so each counts as part of the next change", "error", err)
+	}
+	if p.memory.Refused == nil {
+		p.memory = s.saved
+	}
+	p.memory.Rejected = nil
+	return s
+}
+
+// step has the agent enforce a change to the accepted policies with those IDs, or with an error none of it.
+func (s *stepper) step(ctx context.Context, v view, changed []string) error {
+	for memory := s.memory; ; {
+		step, next := resolve.Step(changed, v.Node, memory)
+		// Noted first, so that no crash leaves kept rules in force with no word of why.
+		// A failure must not stop the step, and the caller reports it.
+		_ = s.save(next)
+		err := s.overlap(ctx, resolve.Overlap(step, v.Enforced))
+		if err == nil {
+			err = s.apply(ctx, step, v.full)
+		}
+		if err == nil {
+			s.logKept(next)
+			s.memory = next
+			return nil
+		}
+		rejected, ok := errors.AsType[*sink.Rejected](err)
+		if !ok || !s.reject(&memory, v, rejected) {
+			return err
+		}
+	}
+}
+
+// reject adds the agent's refusals to memory, and says whether that changes the next try.
+func (s *stepper) reject(memory *resolve.Memory, v view, rejected *sink.Rejected) (news bool) {
+	for id, reason := range rejected.Reasons {
+		version := v.Accepted(id).Record
+		if known, was := memory.Rejected[id]; version.Rules != nil && (!was || !bytes.Equal(known.Rules, version.Rules)) {
+			s.Log.Error("Policy refused", "key", version.Key, "revision", version.Revision, "reason", reason)
+			*memory, news = memory.Reject(version, reason), true
+		}
+	}
+	return news
+}
+
+// overlap applies the step that resolve.Overlap asks for, and waits until the endpoints enforce it.
+func (s *stepper) overlap(ctx context.Context, step policy.Step) error {
+	if step.Empty() {
+		return nil
+	}
+	if err := s.apply(ctx, step, false); err != nil {
+		return err
+	}
+	revision, err := s.sink.Receipt().Loaded(ctx)
+	if err != nil {
+		return err
+	}
+	if err := agent.Poll(ctx, func() (string, error) { return s.Client.EndpointBehind(ctx, revision) }); err != nil && ctx.Err() == nil {
+		s.Log.Warn("Going on with a change, although an endpoint may not follow it in order", "error", err)
+	}
+	return ctx.Err()
+}
+
+func (s *stepper) apply(ctx context.Context, step policy.Step, full bool) error {
+	if err := s.sink.Apply(ctx, step, full); err != nil {
+		return err
+	}
+	txn := s.tables.db.WriteTxn(s.tables.enforced)
+	defer txn.Commit()
+	for _, record := range step.Set {
+		put(txn, s.tables.enforced, new(enforcedRow(record)))
+	}
+	for _, id := range step.Remove {
+		drop(txn, s.tables.enforced, &enforcedRow{ID: id})
+	}
+	return nil
+}
+
+func (s *stepper) logKept(next resolve.Memory) {
+	for id, kept := range next.Kept {
+		if _, known := s.memory.Kept[id]; !known {
+			s.Log.Warn("Keeping the rules that a change drops, until the rest of it is carried out", "policy", id, "waiting_for", kept.For)
+		}
+	}
+}
+
+// problems also returns the IDs of the policies that keep rules for a refusal.
+func (s *stepper) problems(v view) ([]report.Problem, []string) {
+	return resolve.Problems(v.troubled, v.Node, s.memory)
+}
+
+func (s *stepper) saveMemory() error { return s.save(s.memory) }
+
+func (s *stepper) save(memory resolve.Memory) error {
+	if memory.Equal(s.saved) {
+		return nil
+	}
+	err := s.note.Write(memory)
+	if err == nil {
+		s.saved = memory
+	}
+	return err
+}

@@ -1,0 +1,117 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/cilium/hive/cell"
+
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/policy/sink"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+var errSuperseded = errors.New("there is a newer delivery")
+
+// delivery is a state that was handed to the agent, and is yet to be confirmed.
+type delivery struct {
+	sink.Receipt
+	// at is when the changes in it were seen, and sources are the states that it reflects. Both are unset while a change fails.
+	at       time.Time
+	sources  map[string]report.Source
+	policies int
+	problems []report.Problem
+}
+
+// verifier reports a delivery once the agent shows it. A rule in the agent is not yet in the datapath, so it asks for both.
+type verifier struct {
+	*Policies
+	agent      agent.Run
+	deliveries *latest.Value[delivery]
+	// realised is the revision that every endpoint has shown, so that an unchanged delivery costs the agent nothing.
+	realised uint64
+}
+
+func (v *verifier) run(ctx context.Context, health cell.Health) error {
+	for {
+		d, newer, err := v.deliveries.Await(ctx)
+		if err != nil {
+			return err
+		}
+		switch err := v.verify(ctx, d, newer); {
+		case errors.Is(err, errSuperseded):
+		case err != nil:
+			return err
+		default:
+			health.OK("Enforced")
+		}
+		select {
+		case <-newer:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (v *verifier) verify(ctx context.Context, d delivery, newer <-chan struct{}) error {
+	revision, err := d.Loaded(ctx)
+	if err != nil {
+		return err
+	}
+	if ready, _, _ := v.ready.Get(); d.Full && ready != v.agent {
+		v.Log.Info("The agent has a full set of policies", "policies", d.policies)
+		v.ready.Set(v.agent)
+	}
+	v.Report.Update(func(n *report.Node) {
+		n.Policies, n.Problems, n.ProblemCount = d.policies, d.problems[:min(len(d.problems), report.MaxProblems)], len(d.problems)
+		// The store may come back to the last reported digest while the node holds more.
+		n.Sources = maps.Clone(n.Sources)
+		for name, source := range n.Sources {
+			if _, applied := d.sources[name]; !applied {
+				source.Digest, source.Values = "", ""
+				n.Sources[name] = source
+			}
+		}
+	})
+	if err := v.awaitEndpoints(ctx, revision, newer); err != nil {
+		return err
+	}
+	v.lag.enforced(d.at)
+	v.Report.Update(func(n *report.Node) {
+		sources := map[string]report.Source{}
+		maps.Copy(sources, n.Sources)
+		for name, source := range d.sources {
+			// A revision can move with no change, and that is not worth a write from every node.
+			if sources[name].Digest != source.Digest || sources[name].Values != source.Values {
+				sources[name] = source
+			}
+		}
+		n.Sources = sources
+	})
+	return nil
+}
+
+func (v *verifier) awaitEndpoints(ctx context.Context, revision uint64, newer <-chan struct{}) error {
+	if v.realised >= revision {
+		return nil
+	}
+	err := agent.Poll(ctx, func() (string, error) {
+		behind, err := v.Client.EndpointBehind(ctx, revision)
+		select {
+		case <-newer:
+			if behind != "" {
+				// One stuck endpoint must not keep the next delivery's problems out of the report.
+				return behind, errSuperseded
+			}
+		default:
+		}
+		return behind, err
+	})
+	if err == nil {
+		v.realised = revision
+	}
+	return err
+}
