@@ -122,7 +122,7 @@ func drop[Row statedb.TableWritable](txn statedb.WriteTxn, table statedb.RWTable
 // reset starts a run of the agent from the policies that it has, and returns the changes from then on.
 func (t tables) reset(sources []sourceRow, enforced []policy.Record) (statedb.ChangeIterator[*acceptedRow], error) {
 	txn := t.db.WriteTxn(t.sources, t.accepted, t.enforced)
-	defer txn.Commit()
+	defer txn.Abort()
 	if err := errors.Join(t.sources.DeleteAll(txn), t.accepted.DeleteAll(txn), t.enforced.DeleteAll(txn)); err != nil {
 		return nil, err
 	}
@@ -133,7 +133,15 @@ func (t tables) reset(sources []sourceRow, enforced []policy.Record) (statedb.Ch
 		put(txn, t.accepted, &acceptedRow{Record: record, Presence: resolve.Stored})
 		put(txn, t.enforced, new(enforcedRow(record)))
 	}
-	return t.accepted.Changes(txn)
+	changes, err := t.accepted.Changes(txn)
+	if err != nil {
+		return nil, err
+	}
+	// A new iterator first gives every row, and those are no change.
+	rows, _ := changes.Next(txn.Commit())
+	for range rows {
+	}
+	return changes, nil
 }
 
 func (t tables) records() (records []policy.Record) {

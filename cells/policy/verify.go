@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/cilium/hive/cell"
@@ -65,33 +66,43 @@ func (v *verifier) verify(ctx context.Context, d delivery, newer <-chan struct{}
 		v.Log.Info("The agent has a full set of policies", "policies", d.policies)
 		v.ready.Set(v.agent)
 	}
-	v.Report.Update(func(n *report.Node) {
-		n.Policies, n.Problems, n.ProblemCount = d.policies, d.problems[:min(len(d.problems), report.MaxProblems)], len(d.problems)
-		// The store may come back to the last reported digest while the node holds more.
-		n.Sources = maps.Clone(n.Sources)
-		for name, source := range n.Sources {
-			if _, applied := d.sources[name]; !applied {
-				source.Digest, source.Values = "", ""
-				n.Sources[name] = source
-			}
-		}
-	})
+	v.Report.Update(d.reportLoaded)
 	if err := v.awaitEndpoints(ctx, revision, newer); err != nil {
 		return err
 	}
 	v.lag.enforced(d.at)
-	v.Report.Update(func(n *report.Node) {
-		sources := map[string]report.Source{}
-		maps.Copy(sources, n.Sources)
-		for name, source := range d.sources {
-			// A revision can move with no change, and that is not worth a write from every node.
-			if sources[name].Digest != source.Digest || sources[name].Values != source.Values {
-				sources[name] = source
-			}
-		}
-		n.Sources = sources
-	})
+	v.Report.Update(d.reportEnforced)
 	return nil
+}
+
+// reportLoaded is for when the agent has the delivery, and its endpoints may not.
+func (d delivery) reportLoaded(n *report.Node) {
+	listed := d.problems[:min(len(d.problems), report.MaxProblems)]
+	sameProblems := slices.Equal(listed, n.Problems)
+	n.Policies, n.Problems, n.ProblemCount = d.policies, listed, len(d.problems)
+	// An earlier digest must not pass for the present state: the store can come
+	// back to it, and the end of a problem need not change it.
+	n.Sources = maps.Clone(n.Sources)
+	for name, source := range n.Sources {
+		if _, applied := d.sources[name]; !applied || !sameProblems {
+			source.Digest, source.Values = "", ""
+			n.Sources[name] = source
+		}
+	}
+}
+
+func (d delivery) reportEnforced(n *report.Node) {
+	sources := map[string]report.Source{}
+	maps.Copy(sources, n.Sources)
+	for name, source := range d.sources {
+		// A revision can move with no change, and that is not worth a write from every
+		// node. Only with an unfinished change does it tell which journal the node has seen.
+		unfinished := slices.ContainsFunc(d.problems, func(p report.Problem) bool { return p.Source == name && p.Key == source.Prefix })
+		if old := sources[name]; unfinished || old.Digest != source.Digest || old.Values != source.Values {
+			sources[name] = source
+		}
+	}
+	n.Sources = sources
 }
 
 func (v *verifier) awaitEndpoints(ctx context.Context, revision uint64, newer <-chan struct{}) error {

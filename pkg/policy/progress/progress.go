@@ -64,6 +64,8 @@ func (s State) Lag(node report.Node) string {
 		return "it has not applied all of the changes, as while it holds a removal"
 	case theirs.Digest != s.Digest && theirs.Revision < s.Revision:
 		return fmt.Sprintf("it is at revision %d of %d", theirs.Revision, s.Revision)
+	case theirs.Digest == "":
+		return "it is in the middle of a change"
 	case theirs.Digest != s.Digest || theirs.Values != "" && theirs.Values != s.Values:
 		return fmt.Sprintf("it is at revision %d with policies other than the stored ones, as after a restore of the store", theirs.Revision)
 	case s.holdsBack(node) && (s.journal == 0 || theirs.Revision < s.journal):
