@@ -127,3 +127,27 @@ func TestEveryKeyHasItsOwnID(t *testing.T) {
 	}
 	require.Len(t, seen, 10)
 }
+
+func TestNothingIsMissingWhileASourceFails(t *testing.T) {
+	l := New(policy.Newest(), []Source{PrefixSource("p"), KeySource("k")}, nil)
+	l.Apply(report.SourceKey, full(1))
+	l.Apply(report.SourcePrefix, full(1, "p/a", good))
+	l.Apply(report.SourcePrefix, full(2))
+	l.Fail(report.SourceKey, false)
+	require.Empty(t, l.Missing())
+	l.Apply(report.SourceKey, full(2))
+	require.Len(t, l.Missing(), 1)
+}
+
+func TestOnlyAFreshDenialSkipsASource(t *testing.T) {
+	l := New(policy.Newest(), []Source{PrefixSource("p"), KeySource("k")}, nil)
+	require.False(t, l.Fail(report.SourcePrefix, true))
+	l.Apply(report.SourceKey, full(1, "k", good))
+	require.False(t, l.Fail(report.SourcePrefix, true), "the request may be from before the credentials worked")
+	require.False(t, l.Complete())
+	require.True(t, l.Fail(report.SourcePrefix, true))
+	require.False(t, l.Fail(report.SourcePrefix, true), "it is no news")
+	require.True(t, l.Complete())
+	l.Fail(report.SourcePrefix, false)
+	require.False(t, l.Complete(), "it may be readable by now")
+}
