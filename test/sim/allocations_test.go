@@ -96,9 +96,6 @@ func TestAnEndpointOutlivesItsPoststopTask(t *testing.T) {
 	require.NoError(t, s.Agent.AddEndpoint(followed))
 	s.restartOperator("--gc-interval=10ms", "--gc-grace=10ms")
 	s.awaitLabel(followed, "nomad:tier=db", true)
-	s.eventually(func(c *assert.CollectT) { require.Greater(c, s.readsOf(s.web), 50) })
-	require.Less(t, s.readsOf(followed), 25, "the search for dead endpoints need not read a followed allocation")
-
 	for _, id := range []string{s.web, followed} {
 		s.Nomad.FailTask(id)
 		reads := s.readsOf(id)
@@ -107,6 +104,18 @@ func TestAnEndpointOutlivesItsPoststopTask(t *testing.T) {
 		s.Nomad.SetStatus(id, "failed")
 		s.eventually(func(c *assert.CollectT) { require.Nil(c, s.Agent.Labels(id)) })
 	}
+}
+
+func TestInvariant8AFollowedAllocationIsNotAlsoPolled(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 20)
+	followed := s.Nomad.Place(tieredJob(true))
+	require.NoError(t, s.Agent.AddEndpoint(followed))
+	s.restartOperator("--gc-interval=10ms")
+	s.awaitLabel(followed, "nomad:tier=db", true)
+	before, others := s.readsOf(followed), s.readsOf(s.web)
+	s.eventually(func(c *assert.CollectT) { require.Greater(c, s.readsOf(s.web), others+50) })
+	require.LessOrEqual(t, s.readsOf(followed), before+2, "one blocking query, and a search that was under way")
 }
 
 func TestAnUpgradeTakesReservedMetaOffEndpoints(t *testing.T) {
