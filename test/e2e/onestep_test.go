@@ -34,6 +34,7 @@ func TestOneStep(t *testing.T) {
 		"1.15": {Agent: lab.Cilium115, AgentFlags: []string{"--policy-trigger-interval=10ms"}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			opts.Nodes, opts.WithConsul = 1, true
 			l := lab.Start(t, opts)
 			for _, source := range stepSources() {
