@@ -59,10 +59,10 @@ type datagrams struct {
 }
 
 // listenUDP's socket can hold many seconds of probes while this process is not scheduled.
-func listenUDP(t *testing.T, in lab.Alloc, port uint16) (conn *net.UDPConn) {
+func listenUDP(t *testing.T, in lab.Netns, port uint16) (conn *net.UDPConn) {
 	t.Helper()
-	require.NoError(t, in.Netns().Do(func() (err error) {
-		conn, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(in.Port(port)))
+	require.NoError(t, in.Do(func() (err error) {
+		conn, err = net.ListenUDP("udp4", &net.UDPAddr{Port: int(port)})
 		return err
 	}))
 	raw, err := conn.SyscallConn()
@@ -73,13 +73,13 @@ func listenUDP(t *testing.T, in lab.Alloc, port uint16) (conn *net.UDPConn) {
 }
 
 // newDatagrams listens for the flows. Call judge afterwards.
-func newDatagrams(t *testing.T, from lab.Alloc, targets map[string]lab.Alloc, flows []flow) *datagrams {
+func newDatagrams(t *testing.T, from lab.Netns, targets map[string]lab.Alloc, flows []flow) *datagrams {
 	d := &datagrams{sender: listenUDP(t, from, 0), targets: targets}
 	listening := map[netip.AddrPort]bool{}
 	for _, f := range flows {
 		if address := targets[f.job].Port(f.port); !listening[address] {
 			listening[address] = true
-			conn := listenUDP(t, targets[f.job], f.port)
+			conn := listenUDP(t, targets[f.job].Netns(), f.port)
 			d.sockets = append(d.sockets, conn)
 			d.readers.Go(func() { d.receive(t, conn) })
 		}

@@ -133,7 +133,7 @@ func (s *stepSite) finish(t *testing.T, args ...string) {
 func (s *stepSite) hold(t *testing.T, crowded bool, change func()) {
 	s.set.crowded = crowded
 	s.await(t, s.files(t)...)
-	s.probes = newDatagrams(t, s.jobs["caller"], s.jobs, slices.Concat(steadyFlows(), s.set.canaryFlows(), policySet{side: 1 - s.set.side}.canaryFlows()))
+	s.probes = newDatagrams(t, s.jobs["caller"].Netns(), s.jobs, slices.Concat(steadyFlows(), s.set.canaryFlows(), policySet{side: 1 - s.set.side}.canaryFlows()))
 	defer func() { s.probes = nil }()
 	s.probes.hold(t, steadyFlows(), change)
 }
