@@ -9,6 +9,8 @@ import (
 	"github.com/cilium/cilium/pkg/labels"
 	"github.com/cilium/cilium/pkg/policy/api"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/netreap/netreap/pkg/workload"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -67,6 +69,9 @@ func (d *decoder) selector(node *yaml.Node, s *Selector) error {
 	for _, term := range s.terms() {
 		if term.positive() && (strings.HasPrefix(term.Key, "k8s:") || strings.HasPrefix(term.Key, "any:io.kubernetes.")) {
 			d.warn(node, "no Nomad workload has the Kubernetes label %q", term.Key)
+		}
+		if key, isMeta := strings.CutPrefix(term.Key, workload.SourceMeta+":"); isMeta && workload.IsReservedKey(key) {
+			d.warn(node, "no Nomad workload has the label %q, since Cilium reserves that key: rename it in the jobs' meta and here", term.Key)
 		}
 	}
 	return nil

@@ -140,16 +140,17 @@ func TestParseAccepts(t *testing.T) {
 
 func TestParseWarns(t *testing.T) {
 	for text, want := range map[string]string{
-		"kind: CiliumNetworkPolicy\nspecs: []":                               `only the Nomad namespace "default"`,
-		rule("ingress: []"):                                                  "does nothing",
-		rule("ingressDeny: [{toPorts: [{ports: }]}]"):                        "matches no traffic",
-		rule("egress: [{icmps: [{fields: []}]}]"):                            "matches no traffic",
-		rule("egress: [{}], ingressDeny: "):                                  "it has no value, so it does nothing",
-		rule("ingress: [{fromEntities: [cluster]}]"):                         "no Nomad workload",
-		rule("ingress: [{fromEntities: [host], toPorts: []}]"):               "restricts nothing",
-		rule("ingress: [{fromEndpoints: [{matchLabels: {k8s:a: b}}]}]"):      "Kubernetes label",
-		rule("ingress: [{}], enableDefaultDeny: {egress: true}"):             "direction with no entries",
-		"[" + strings.Repeat("{endpointSelector: {}},", maxWarnings+3) + "]": "and 3 more warnings",
+		"kind: CiliumNetworkPolicy\nspecs: []":                                      `only the Nomad namespace "default"`,
+		rule("ingress: []"):                                                         "does nothing",
+		rule("ingressDeny: [{toPorts: [{ports: }]}]"):                               "matches no traffic",
+		rule("egress: [{icmps: [{fields: []}]}]"):                                   "matches no traffic",
+		rule("egress: [{}], ingressDeny: "):                                         "it has no value, so it does nothing",
+		rule("ingress: [{fromEntities: [cluster]}]"):                                "no Nomad workload",
+		rule("ingress: [{fromEntities: [host], toPorts: []}]"):                      "restricts nothing",
+		rule("ingress: [{fromEndpoints: [{matchLabels: {k8s:a: b}}]}]"):             "Kubernetes label",
+		rule("ingressDeny: [{fromEndpoints: [{matchLabels: {nomad:ingress: b}}]}]"): "Cilium reserves that key",
+		rule("ingress: [{}], enableDefaultDeny: {egress: true}"):                    "direction with no entries",
+		"[" + strings.Repeat("{endpointSelector: {}},", maxWarnings+3) + "]":        "and 3 more warnings",
 	} {
 		parsed, err := Parse([]byte(text))
 		require.NoError(t, err, text)

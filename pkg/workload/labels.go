@@ -125,16 +125,16 @@ func forbidden(key, value string) string {
 		return `a value with ";" could read as two labels`
 	case strings.HasPrefix(key, "io.cilium.") || strings.HasPrefix(key, "io.kubernetes."):
 		return "Cilium gives that key a meaning of its own"
-	case isReservedKey(key):
+	case IsReservedKey(key):
 		return "Cilium could take the workload for reserved:" + key + "; give the entry another key"
 	}
 	return ""
 }
 
-// isReservedKey says whether a supported Cilium has a reserved identity of that name. It looks
+// IsReservedKey says whether a supported Cilium has a reserved identity of that name. It looks
 // for most of these by key alone: "host" turns policy off up to 1.17, "init" forces default-deny,
 // and the names of nodes and of the world decide which CIDR rules match.
-func isReservedKey(key string) bool {
+func IsReservedKey(key string) bool {
 	switch key {
 	case labels.IDNameHost, labels.IDNameInit, labels.IDNameRemoteNode, labels.IDNameKubeAPIServer,
 		labels.IDNameWorld, labels.IDNameWorldIPv4, labels.IDNameWorldIPv6,
