@@ -3,6 +3,7 @@ package rest
 import (
 	"crypto/sha256"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/netreap/netreap/pkg/internal/parallel"
@@ -25,7 +26,8 @@ type write struct {
 	json   []byte
 	digest digest
 	// plain says that some rule has no label but the policy's name, and so serves as its own anchor.
-	plain bool
+	plain  bool
+	ranges []netip.Prefix
 }
 
 // encodeAll encodes the changed policies, each once.
@@ -53,7 +55,7 @@ func encode(id string, stored []byte, agent policy.Agent) (write, error) {
 	}
 	encoded := rules.JSON()
 	plain := slices.ContainsFunc(rules, func(r policy.Rule) bool { return len(r.Labels) == 1 })
-	return write{id, encoded, sha256.Sum256(encoded), plain}, nil
+	return write{id, encoded, sha256.Sum256(encoded), plain, rangesOf(rules)}, nil
 }
 
 // join makes one JSON array of the writes' arrays.

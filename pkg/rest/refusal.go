@@ -83,6 +83,7 @@ func (s *Sink) probe(ctx context.Context, writes []write) error {
 		}
 		copies = append(copies, rules...)
 	}
+	withoutRanges(copies)
 	for i := range copies {
 		subject := cmp.Or(copies[i].EndpointSelector, copies[i].NodeSelector, &policy.Selector{})
 		subject.MatchExpressions = append(subject.MatchExpressions, policy.Expression{Key: anchorKey, Operator: policy.Exists})

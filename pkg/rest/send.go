@@ -14,19 +14,20 @@ const lastTwoRevisions = 15
 
 // send picks the cheapest request that makes all the writes in one step.
 func (s *Sink) send(ctx context.Context, writes []write) error {
+	anchors := s.rangeAnchors(writes)
 	switch {
 	case len(writes) == 0:
 		return nil
 	case !slices.ContainsFunc(writes, s.replaces):
 		revision, err := s.client.AddRules(ctx, join(writes))
 		return s.record(revision, err, writes...)
-	case len(writes) > 1:
-		return s.replaceMany(ctx, writes)
+	case len(writes) > 1 || len(anchors) > 0:
+		return s.replaceMany(ctx, writes, anchors)
 	case writes[0].json == nil:
 		return s.remove(ctx, writes[0])
 	case strings.Contains(writes[0].id, ",") || strings.TrimSpace(writes[0].id) != writes[0].id:
 		// The agent would split or trim this name in a label to replace.
-		return s.replaceMany(ctx, writes)
+		return s.replaceMany(ctx, writes, anchors)
 	}
 	revision, err := s.client.ReplaceLabelled(ctx, policy.NameLabel(writes[0].id), writes[0].json)
 	return s.record(revision, err, writes...)
@@ -38,8 +39,11 @@ func (s *Sink) replaces(w write) bool {
 }
 
 // replaceMany removes a policy by replacing its rules with an anchor, and clears those away afterwards.
-func (s *Sink) replaceMany(ctx context.Context, writes []write) error {
+func (s *Sink) replaceMany(ctx context.Context, writes []write, ranges policy.Rules) error {
 	var parts, outcome, removed []write
+	if len(ranges) > 0 {
+		parts = append(parts, write{json: ranges.JSON()})
+	}
 	for _, w := range writes {
 		if s.replaces(w) && !w.plain {
 			parts = append(parts, write{json: policy.Rules{anchor()}.ForREST(w.id).JSON()})
@@ -85,6 +89,9 @@ func (s *Sink) record(revision uint64, err error, writes ...write) error {
 	ours := uint64(1)
 	for _, w := range writes {
 		delete(s.dirty, w.id)
+		if s.ranges[w.id] = w.ranges; len(w.ranges) == 0 {
+			delete(s.ranges, w.id)
+		}
 		if w.json == nil {
 			delete(s.have, w.id)
 			continue

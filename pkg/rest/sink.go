@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -32,6 +33,8 @@ type Sink struct {
 	have     map[string]digest
 	dirty    map[string]struct{}
 	refusals []Refusal
+	// ranges has the address ranges of each policy in the agent that names some.
+	ranges map[string][]netip.Prefix
 	// others are the agent's rules without our label.
 	others []json.RawMessage
 	// stale says that the agent must be read again before the next write.
@@ -95,9 +98,12 @@ func (s *Sink) Read(ctx context.Context) (map[string]policy.Rules, error) {
 	}
 	ids, digests := slices.Collect(maps.Keys(held)), make([]digest, len(held))
 	parallel.Each(len(ids), func(i int) { digests[i] = sha256.Sum256(held[ids[i]].ForREST(ids[i]).JSON()) })
-	s.have = make(map[string]digest, len(held))
+	s.have, s.ranges = make(map[string]digest, len(held)), map[string][]netip.Prefix{}
 	for i, id := range ids {
 		s.have[id] = digests[i]
+		if ranges := rangesOf(held[id]); len(ranges) > 0 {
+			s.ranges[id] = ranges
+		}
 	}
 	for id := range s.want {
 		s.dirty[id] = struct{}{}

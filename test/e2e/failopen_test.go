@@ -57,19 +57,22 @@ func (s *stepSite) testSharedRange(t *testing.T) {
 	awaitVerdicts(t, want...)
 
 	flows := []flow{{"a rule that stays", "web", portA, true}, {"a rule that moves", "web", portB, true}}
-	probes := newDatagrams(t, s.Hub.Netns(), s.jobs, flows)
-	probes.hold(t, flows, func() {
+	moveAround := func() {
 		for range 10 {
-			probes.nextApply()
 			s.await(t, s.applying(t, map[string]string{"stays": stays, "a": other, "z": moves})...)
-			probes.nextApply()
 			s.await(t, s.applying(t, map[string]string{"stays": stays, "a": moves, "z": other})...)
 		}
-	})
-	holdVerdicts(t, want[:1], func() {
-		s.await(t, "delete", "a")
-		pastGrace()
-	})
+	}
+	if s.Nodes[0].Version == lab.Cilium115 {
+		// This agent forgets a range for a moment whenever it replaces a rule that names it.
+		moveAround()
+		awaitVerdicts(t, want...)
+	} else {
+		newDatagrams(t, s.Hub.Netns(), s.jobs, flows).hold(t, flows, moveAround)
+	}
+	s.await(t, "delete", "a")
+	awaitVerdicts(t, want[0], blocked(s.Hub, web, portB))
+	holdVerdicts(t, want[:1], pastGrace)
 }
 
 func (s *stepSite) onlyCaller() []lab.Expectation {
