@@ -81,11 +81,38 @@ func isPrintable(encoded []byte) bool {
 // steps, and returns the rules that it would import. The agent exits on a file
 // that fails them.
 func ReadManifest(data []byte, agent Agent) (api.Rules, error) {
-	permitAll()
 	asJSON, err := yaml.YAMLToJSON(data)
 	if err != nil {
 		return nil, fmt.Errorf("converting YAML: %w", err)
 	}
+	return readJSONManifest(asJSON, agent)
+}
+
+// CheckManifest is ReadManifest for the result of AppendManifest. It leaves out
+// the conversion from YAML, which is most of the work, where that changes nothing.
+func CheckManifest(data []byte, agent Agent) (err error) {
+	if sameAsYAML(data) {
+		_, err = readJSONManifest(data, agent)
+	} else {
+		_, err = ReadManifest(data, agent)
+	}
+	return err
+}
+
+// sameAsYAML says whether YAML is sure to read a manifest as JSON does. The two
+// differ in their escapes, and YAML limits the length of a key.
+func sameAsYAML(manifest []byte) bool {
+	const longestKey = 1000
+	for line := range bytes.Lines(manifest) {
+		if len(line) > longestKey || bytes.IndexByte(line, '\\') >= 0 || !isPrintable(line) {
+			return false
+		}
+	}
+	return true
+}
+
+func readJSONManifest(asJSON []byte, agent Agent) (api.Rules, error) {
+	permitAll()
 	var manifest ciliumv2.CiliumNetworkPolicy
 	if err := json.Unmarshal(asJSON, &manifest); err != nil {
 		// The linked Cilium keeps a placeholder of another type where older agents have requirements.

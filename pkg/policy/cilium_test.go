@@ -15,6 +15,7 @@ import (
 	"github.com/cilium/cilium/pkg/policy/api"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -102,4 +103,24 @@ func TestCiliumsExamples(t *testing.T) {
 		t.Logf("%s: %d accepted, %d refused", version, accepted, refused)
 		assert.Greater(t, accepted, 50)
 	}
+}
+
+func FuzzYAMLChangesNoPlainManifest(f *testing.F) {
+	for _, seed := range []string{"", "a", " #: - [{,}] ", "&a *b !c |>%@`'", "null", "0x10", "<<", "\x7f", "é", `\`, strings.Repeat("k", 900), strings.Repeat("k", 1100)} {
+		f.Add(seed, int32(80))
+	}
+	f.Fuzz(func(t *testing.T, text string, number int32) {
+		rule := Rule{EndpointSelector: &Selector{MatchLabels: map[string]string{text: "v"}}, Ingress: []Entry{{ToPorts: []PortRule{{Ports: []Port{{EndPort: number}}}}}}}
+		if len(text) < 100 {
+			rule.Log.Value = text
+		}
+		manifest := Rules{rule}.Manifest("name")
+		converted, err := yaml.YAMLToJSON(manifest)
+		if sameAsYAML(manifest) {
+			require.NoError(t, err)
+			require.JSONEq(t, string(manifest), string(converted))
+		} else if err != nil {
+			require.Error(t, CheckManifest(manifest, Newest()))
+		}
+	})
 }

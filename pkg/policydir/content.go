@@ -31,14 +31,18 @@ func (t text) file(index int, generation uint64) []byte {
 	const frame = 512
 	out := make([]byte, 0, len(t.records)+len(t.rules)+frame)
 	out = fmt.Appendf(out, headerFormat, formatVersion, generation, sha256.Sum256(t.records))
-	rules := policy.Rules{markerRule(index, generation)}.AppendLines(slices.Clip(t.rules))
-	return policy.AppendManifest(append(out, t.records...), baseName(index), rules)
+	return manifest(append(out, t.records...), t.rules, index, generation)
+}
+
+// manifest appends the part of a file that the agent reads.
+func manifest(out, rules []byte, index int, generation uint64) []byte {
+	return policy.AppendManifest(out, baseName(index), policy.Rules{markerRule(index, generation)}.AppendLines(slices.Clip(rules)))
 }
 
 // textOf undoes text.file, except that the marker stays at the end of the rules.
 func textOf(file []byte) text {
-	records, manifest := bytes.IndexByte(file, '\n')+1, bytes.Index(file, []byte("\n{"))+1
-	return text{file[records:manifest], file[manifest+bytes.IndexByte(file[manifest:], '\n'):]}
+	records, rest := bytes.IndexByte(file, '\n')+1, bytes.Index(file, []byte("\n{"))+1
+	return text{file[records:rest], file[rest+bytes.IndexByte(file[rest:], '\n'):]}
 }
 
 // content is a file without its generation.
@@ -86,16 +90,18 @@ func linesOf(r Record, agent policy.Agent) (text, error) {
 	return text{appendLine(nil, r), rules.ForDirectory().AppendLines(nil)}, nil
 }
 
-// checkFresh takes the fresh lines through the agent's parser, as files of a few policies each, to use every core.
+// checkFresh takes the fresh lines through the agent's parser, a few policies at a time, to use every core.
 func (c content) checkFresh(index int, generation uint64, agent policy.Agent) error {
 	const policiesAtOnce = 100
 	errs := make([]error, len(c.fresh)/policiesAtOnce+1)
 	parallel.Each(len(errs), func(i int) {
-		var part text
+		var lines []byte
 		for _, s := range c.fresh[i*policiesAtOnce : min((i+1)*policiesAtOnce, len(c.fresh))] {
-			part = part.append(c.at(s))
+			lines = append(lines, c.at(s).rules...)
 		}
-		errs[i] = checkReadable(part.file(index, generation), agent)
+		if err := policy.CheckManifest(manifest(nil, lines, index, generation), agent); err != nil {
+			errs[i] = fmt.Errorf("the agent would exit on it: %w", err)
+		}
 	})
 	return cmp.Or(errs...)
 }

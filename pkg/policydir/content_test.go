@@ -59,7 +59,8 @@ func TestAFileOfCopiedLinesIsTheFileRenderedWhole(t *testing.T) {
 		whole, err := render(slices.SortedFunc(maps.Values(f.records), byID), agent, content{})
 		require.NoError(t, err)
 		require.Equal(t, string(whole.file(0, f.generation)), read(t, f.path))
-		require.NoError(t, checkReadable([]byte(read(t, f.path)), agent))
+		_, err = policy.ReadManifest([]byte(read(t, f.path)), agent)
+		require.NoError(t, err)
 	}
 	require.Greater(t, copied, 300)
 }

@@ -141,13 +141,6 @@ func (f *file) holds(c content) bool {
 	return f.onDisk != digest{} && f.onDisk == sha256.Sum256(c.file(f.index, f.generation))
 }
 
-func checkReadable(data []byte, agent policy.Agent) error {
-	if _, err := policy.ReadManifest(data, agent); err != nil {
-		return fmt.Errorf("the agent would exit on it: %w", err)
-	}
-	return nil
-}
-
 // replace swaps a file's content in one step, through a name that the agent does not read.
 func replace(path string, data []byte) error {
 	return replaceIf(path, data, func() error { return nil })

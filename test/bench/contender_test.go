@@ -5,6 +5,7 @@ package bench
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -114,6 +115,11 @@ func (r *rig) load(t *testing.T, c contender, set policySet) operator {
 
 func (r *rig) settle(t *testing.T, o operator) {
 	t.Helper()
+	// An operator pauses between the moves that follow a load, which would pass for idleness.
+	await(t, "an empty step file", 50*time.Millisecond, func() bool {
+		info, err := os.Stat(filepath.Join(r.node.PolicyDir(), "netreap-step.yaml"))
+		return err != nil || info.Size() < 1<<10
+	})
 	if o.pid == 0 {
 		awaitIdle(t, r.node.Agent.Pid())
 	} else {

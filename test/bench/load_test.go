@@ -71,7 +71,12 @@ func (r *rig) coldLoad(t *testing.T) {
 			o.stop()
 		}
 	}
-	load.goals = []goal{nearFloor(load.netreap, load.floor, 1.5)}
+	target := 1.5
+	if !r.takesREST() {
+		// Every rule passes the agent's parser twice: netreap's copy, and then the agent's own.
+		target = 2
+	}
+	load.goals = []goal{nearFloor(load.netreap, load.floor, target)}
 	if load.baseline != nil {
 		load.goals = append(load.goals, atLeast(load.baseline.median()/load.netreap.median(), 7, "× faster"))
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/latest"
@@ -30,6 +31,7 @@ type directory struct {
 type loadedFiles struct {
 	policydir.Generations
 	revision uint64
+	asked    time.Time
 }
 
 func newDirectory(node Node) Sink {
@@ -117,7 +119,9 @@ func (d *directory) loaded(ctx context.Context, want policydir.Generations) (uin
 	err := agent.Poll(ctx, func() (awaited string, err error) {
 		d.asking.Lock()
 		defer d.asking.Unlock()
-		if shown, _, _ = d.shown.Get(); !shown.Covers(want) {
+		// An answer that another has got since this one's last look will do for now.
+		seen := shown.asked
+		if shown, _, _ = d.shown.Get(); shown.asked.Equal(seen) {
 			if shown, err = d.ask(ctx); err != nil {
 				return "", err
 			}
@@ -132,6 +136,7 @@ func (d *directory) loaded(ctx context.Context, want policydir.Generations) (uin
 }
 
 func (d *directory) ask(ctx context.Context) (answer loadedFiles, err error) {
+	answer.asked = time.Now()
 	answer.revision, err = d.files.node.Client.ScanRules(ctx, func(body io.Reader) (err error) {
 		answer.Generations, err = policydir.ScanGenerations(body)
 		return err
