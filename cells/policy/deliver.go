@@ -122,7 +122,8 @@ func (d *deliverer) changed(txn statedb.ReadTxn) (ids []string) {
 }
 
 // apply makes one step of what has changed. A change that failed before is
-// tried again first. If it still fails, it holds up only those that share a policy with it.
+// tried again first. If it still fails, later ones go ahead but drop no rule,
+// and those that share a policy with it wait.
 func (d *deliverer) apply(ctx context.Context, view view, changed []string) error {
 	var stuck error
 	if len(d.failed) > 0 {
@@ -138,7 +139,7 @@ func (d *deliverer) apply(ctx context.Context, view view, changed []string) erro
 			d.failed = all
 			return stuck
 		}
-		view.full, view.Current = false, false
+		view.full, view.Failed = false, d.failed
 	}
 	err := d.stepper.step(ctx, view, changed)
 	if err != nil {

@@ -26,13 +26,10 @@ func (in *intake) publish(now time.Time) {
 	waiting := map[string]struct{}{}
 	for id := range in.unpublished {
 		old, _, published := t.accepted.Get(txn, acceptedByID.Query(id))
-		row := in.acceptedRow(id)
+		row := in.acceptedRow(id, old)
 		switch {
 		case !published && (row == nil || row.Presence != resolve.Stored):
 		case in.holdsBack(cmp.Or(row, old), now):
-			waiting[id] = struct{}{}
-		case row == nil && old.Unsupported != nil && in.remover.outstanding(old.Source):
-			// A wipe also takes the refused policy for which others keep their rules.
 			waiting[id] = struct{}{}
 		case row == nil:
 			drop(txn, t.accepted, old)
@@ -59,13 +56,15 @@ func (in *intake) holdsBack(row *acceptedRow, now time.Time) bool {
 	return s.gate.Busy(now) > 0 || (in.full && s.gate.Holds(row.Key))
 }
 
-// acceptedRow is nil for a policy that is neither stored nor enforced.
-func (in *intake) acceptedRow(id string) *acceptedRow {
+// acceptedRow is nil for a policy that is gone. old is its last row, if it has one.
+func (in *intake) acceptedRow(id string, old *acceptedRow) *acceptedRow {
 	record, inForce := in.ledger.Record(id)
 	row := &acceptedRow{Record: record, Presence: in.remover.presence(id)}
 	row.Problem, row.Unsupported = in.ledger.Problem(id)
 	switch {
 	case inForce:
+	case row.Presence != resolve.Stored:
+		row.Record, row.Problem, row.Unsupported = old.Record, old.Problem, old.Unsupported
 	case row.Problem == nil:
 		return nil
 	default:

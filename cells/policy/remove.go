@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
+
+	"github.com/cilium/statedb"
 
 	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/pkg/guard"
@@ -47,7 +50,7 @@ func newRemover(p *Policies, l *ledger.Ledger, sources map[string]*source, store
 
 // noteLosses follows an update that the ledger has taken, and returns the keys of the policies that went in it.
 func (r *remover) noteLosses(sourceName string, update store.Update, changes []ledger.Change) (keys []string) {
-	maps.DeleteFunc(r.losses, func(id string, _ *removal.Loss) bool { return !r.ledger.Unconfirmed(id) })
+	maps.DeleteFunc(r.losses, func(id string, _ *removal.Loss) bool { return r.ledger.Stored(id) })
 	// What is left of the policies that the node had. After a new list, others may have taken their place.
 	left := r.ledger.Reading(sourceName).Stored
 	for _, c := range changes {
@@ -57,7 +60,7 @@ func (r *remover) noteLosses(sourceName string, update store.Update, changes []l
 	}
 	stroke := &removal.Stroke{Watched: !update.Full, Emptied: left == 0}
 	txn := r.tables.db.ReadTxn()
-	for _, record := range r.ledger.Unseen() {
+	for _, record := range append(r.ledger.Unseen(), r.vanishedRefusals(txn)...) {
 		s, inUse := r.sources[record.Source]
 		if r.losses[record.ID] != nil || (inUse && s.Name != sourceName) {
 			continue
@@ -66,13 +69,24 @@ func (r *remover) noteLosses(sourceName string, update store.Update, changes []l
 			r.ledger.Remove(record.ID) // The agent never had it.
 			continue
 		}
-		loss := &removal.Loss{Record: record, Stroke: stroke, Decision: removal.Count}
+		loss := &removal.Loss{Record: record, Stroke: stroke, Decision: removal.Count, HeldBefore: r.witness.Held(record)}
 		if inUse && s.Covers(record.Key) {
 			loss.From, keys = s.from, append(keys, record.Key)
 		}
 		r.losses[record.ID] = loss
 	}
 	return keys
+}
+
+// vanishedRefusals lists the refused policies that had no version in force, and are no longer stored.
+// They go by the same rules as any other, since other policies may keep rules for them.
+func (r *remover) vanishedRefusals(txn statedb.ReadTxn) (records []policy.Record) {
+	for row := range r.tables.accepted.List(txn, acceptedWithProblem.Query(true)) {
+		if row.Rules == nil && !r.ledger.Stored(row.ID) {
+			records = append(records, policy.Record{ID: row.ID, Source: row.Source, Key: row.Key, Revision: row.Problem.Revision})
+		}
+	}
+	return records
 }
 
 // review removes what may go, and says when to look again, or 0 for never.
@@ -97,7 +111,7 @@ func (r *remover) review(ctx context.Context, now time.Time) (again time.Duratio
 		records[i] = l.Record
 	}
 	lastHold := r.guard.Hold()
-	due, err := removal.Review(ctx, now, losses, r.ledger.Beside(records), r.guard)
+	due, err := removal.Review(ctx, now, losses, max(len(losses), r.ledger.Beside(records)), r.guard)
 	if errors.Is(err, removal.ErrOvertaken) {
 		return graceLook, nil
 	} else if err != nil {
@@ -109,12 +123,15 @@ func (r *remover) review(ctx context.Context, now time.Time) (again time.Duratio
 		r.ledger.Remove(l.ID)
 		delete(r.losses, l.ID)
 	}
+	if err := r.witness.RememberHeld(maps.Values(r.losses)); err != nil {
+		r.Log.Warn("Cannot note which removals are held, so a restart judges them afresh", "error", err)
+	}
 	suspect := slices.IndexFunc(losses, func(l *removal.Loss) bool { return l.Held && l.Decision == removal.Hold })
 	if suspect >= 0 && r.guard.Hold() != lastHold {
 		r.Log.Error("Policies have vanished, and stay in force", "such_as", losses[suspect].Key, "reason", losses[suspect].Reason)
 	}
 	for _, l := range losses {
-		if l.Decision == removal.Keep && r.ledger.Keep(l.Record, l.Reason) {
+		if l.Decision == removal.Keep && l.Rules != nil && r.ledger.Keep(l.Record, l.Reason) {
 			r.Log.Error("A policy is hidden from the credentials, and stays in force", "key", l.Key, "reason", l.Reason)
 		}
 		switch r.presence(l.ID) {
@@ -143,15 +160,22 @@ func (r *remover) prepare(ctx context.Context, losses []*removal.Loss) error {
 			return unreadable(s, err)
 		}
 	}
-	kv, err := r.witness.Identify(ctx, r.stores.KV, r.stores.Cluster.Nodes()+r.stores.NodeName)
+	identify := sync.OnceValues(func() (removal.Store, error) {
+		return r.witness.Identify(ctx, r.stores.KV, r.stores.Cluster.Nodes()+r.stores.NodeName)
+	})
+	seen := map[string]uint64{}
+	for name := range r.sources {
+		seen[name] = r.ledger.Reading(name).State.Revision
+	}
 	for _, l := range losses {
-		if s := r.sources[l.Source]; s != nil {
-			if l.Seen, l.Store = r.ledger.Reading(s.Name).State.Revision, removal.Unknown; s.from == r.stores.KV {
-				l.Store = kv
+		if l.Seen = seen[l.Source]; l.From == r.stores.KV {
+			var err error
+			if l.Store, err = identify(); err != nil {
+				return err
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 func unreadable(s *source, err error) error {

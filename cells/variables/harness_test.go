@@ -24,7 +24,6 @@ import (
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/policy/change"
-	"github.com/netreap/netreap/pkg/policy/mirror"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/store/variables"
@@ -165,7 +164,7 @@ func (r *rig) sync() {
 	require.NoError(r.t, r.round())
 }
 
-func (r *rig) stall() { r.now = r.now.Add(mirror.StallAfter) }
+func (r *rig) stall() { r.now = r.now.Add(change.Stall) }
 
 var errDied = errors.New("the leader has died")
 

@@ -29,6 +29,13 @@ func (l *Ledger) Unconfirmed(id string) bool {
 	return missing
 }
 
+// Stored says whether a source shows a policy now, good or bad.
+func (l *Ledger) Stored(id string) bool {
+	_, inForce := l.inForce[id]
+	_, bad := l.problems[id]
+	return (inForce || bad) && !l.Unconfirmed(id)
+}
+
 // Beside counts the policies in force from the same sources as records.
 func (l *Ledger) Beside(records []policy.Record) (count int) {
 	sources := map[string]bool{}

@@ -15,8 +15,8 @@ import (
 	"github.com/cilium/cilium/pkg/policy/api"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"sigs.k8s.io/yaml"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/yaml"
 )
 
 // jsonPaths lists the fields under a type.

@@ -8,9 +8,6 @@ import (
 	"github.com/netreap/netreap/pkg/policy/change"
 )
 
-// StallAfter is how long an open change may write nothing before the rest of its namespace is mirrored.
-const StallAfter = 5 * time.Second
-
 // Progress says how far each open change had got, by its ID, and since when.
 type Progress map[string]progress
 
@@ -26,7 +23,7 @@ type Plan struct {
 	Writes []Write
 	// Finish says that Writes complete what an earlier leader began, so that the mirror's journal can be emptied.
 	Finish bool
-	// Complete says that after Writes the mirror holds every variable, and no change is open.
+	// Complete says that after Writes the mirror holds every variable, and no open change holds one back.
 	Complete bool
 	// Outdated says that Nomad changed during the round, so that the next list will differ.
 	Outdated bool
@@ -59,7 +56,7 @@ func Decide(r Round, last Progress, now time.Time) Plan {
 		// A policy that cannot be read may belong to a change with others, or be the new name of one that is gone.
 		partial := n.hasUnreadable() || anyFailed && n.has(Gone, Deleted)
 		p.Outdated = p.Outdated || outdated
-		p.Complete = p.Complete && !outdated && !partial && len(n.Journal.Open) == 0
+		p.Complete = p.Complete && !outdated && !partial && !writing && !slices.ContainsFunc(n.Variables, n.isHeld)
 
 		for _, v := range n.Variables {
 			switch {
@@ -91,7 +88,7 @@ func (p *Plan) follow(name string, n *Namespace, last Progress, now time.Time) (
 			current = before
 		}
 		p.Progress[c.ID] = current
-		stalls := current.since.Add(StallAfter)
+		stalls := current.since.Add(change.Stall)
 		if !now.Before(stalls) {
 			p.Stalled[name] = append(p.Stalled[name], c)
 			continue

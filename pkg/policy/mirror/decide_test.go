@@ -57,7 +57,7 @@ func TestDecide(t *testing.T) {
 			variables: []Variable{a, b, found("c", Deleting), found("d", Gone)}, journal: open(put("b"), change.Delete("c"), change.Delete("d")), journalIndex: 50,
 			stalled: true, want: []string{"ns/a"}, incomplete: true},
 		"another value is not the stalled change's": {
-			variables: []Variable{a}, journal: open(change.Put("a", []byte("other"))), journalIndex: 50, stalled: true, want: []string{"ns/a"}, incomplete: true},
+			variables: []Variable{a}, journal: open(change.Put("a", []byte("other"))), journalIndex: 50, stalled: true, want: []string{"ns/a"}},
 		"any write may be an unlisted change's": {
 			variables: []Variable{a}, journal: change.Journal{Open: []change.Change{{ID: "c", Unlisted: true}}}, journalIndex: 50, stalled: true, incomplete: true},
 		"a failed read holds up a change":     {variables: []Variable{a, found("b", Failed), created("c", 40)}, journalIndex: 50, incomplete: true},
@@ -88,7 +88,7 @@ func TestDecide(t *testing.T) {
 			start := time.Now()
 			plan := Decide(round, nil, start)
 			if c.stalled {
-				plan = Decide(round, plan.Progress, start.Add(StallAfter))
+				plan = Decide(round, plan.Progress, start.Add(change.Stall))
 			}
 			assert.Equal(t, c.want, names(plan.Writes))
 			assert.Equal(t, !c.incomplete, plan.Complete, "complete")
@@ -104,11 +104,11 @@ func TestEachWriteOfAChangePutsOffItsStall(t *testing.T) {
 	round := Round{Index: 100, Namespaces: map[string]*Namespace{"ns": namespace}}
 	plan := Decide(round, nil, start)
 	for _, name := range []string{"a", "b"} {
-		start = start.Add(StallAfter)
+		start = start.Add(change.Stall)
 		namespace.Variables = append(namespace.Variables, found(name, Stored))
 		plan = Decide(round, plan.Progress, start)
 		require.Empty(t, plan.Writes)
-		require.Equal(t, start.Add(StallAfter), plan.Recheck)
+		require.Equal(t, start.Add(change.Stall), plan.Recheck)
 	}
 	plan = Decide(round, plan.Progress, plan.Recheck)
 	require.Equal(t, []string{"ns/other"}, names(plan.Writes))

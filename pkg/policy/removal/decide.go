@@ -27,6 +27,8 @@ type Facts struct {
 	Key Key
 	// Recorded says that the history has its deletion by `netreap policy`.
 	Recorded bool
+	// HeldBefore says that an earlier run of the operator held it.
+	HeldBefore bool
 	// Moved says that no source in use could hold its key: the settings have changed.
 	Moved bool
 	Store Store
@@ -66,6 +68,8 @@ func Decide(f Facts) (Decision, string) {
 		return Hold, "no source that is now in use holds its key: check --policies-prefix, --policy-key and --nomad-variables"
 	case f.Store == New:
 		return Hold, "the store has been wiped or replaced, and has no record of its deletion"
+	case f.HeldBefore:
+		return Hold, "it was held when the operator last ran"
 	case f.Emptied && f.Together > 1:
 		return Hold, "its source lost all its policies in one stroke, with no record of their deletion"
 	case f.Emptied && !f.Watched && f.Store == Unknown:

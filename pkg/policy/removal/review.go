@@ -34,7 +34,7 @@ type Stroke struct {
 	Watched, Emptied bool
 }
 
-// Loss is a missing policy. It lives for as long as the policy is missing, and keeps what reviews have learnt.
+// Loss is a missing policy, which has no Rules if the node refused it. It keeps what reviews have learnt.
 type Loss struct {
 	policy.Record
 	// Stroke is shared with the policies that went in the same update.
@@ -44,6 +44,8 @@ type Loss struct {
 	// Seen is the revision up to which its source has been watched.
 	Seen  uint64
 	Store Store
+	// HeldBefore is as in Facts.
+	HeldBefore bool
 
 	// Decision and Reason are those of the last review that succeeded.
 	Decision Decision
@@ -54,13 +56,15 @@ type Loss struct {
 	key Key
 	// answered says that the history has told whether the deletion is recorded. A failed or denied read has not.
 	answered, recorded bool
+	// denied says that the credentials could not read its history.
+	denied bool
 }
 
 // Review finds out what it can of each loss, and returns those that go now.
 // total counts the policies in force from their sources. With an error nothing
 // goes, since what one change deleted must go together.
 func Review(ctx context.Context, now time.Time, losses []*Loss, total int, g *guard.Guard) (due []*Loss, err error) {
-	if err := readEach(ctx, losses, (*Loss).readHistory); err != nil {
+	if err := readHistories(ctx, losses); err != nil {
 		g.Interrupt()
 		return nil, err
 	}
@@ -78,7 +82,7 @@ func Review(ctx context.Context, now time.Time, losses []*Loss, total int, g *gu
 	var items []guard.Item
 	for _, l := range losses {
 		l.Decision, l.Reason = Decide(Facts{
-			Key: l.key, Recorded: l.recorded, Moved: l.From == nil, Store: l.Store,
+			Key: l.key, Recorded: l.recorded, Moved: l.From == nil, Store: l.Store, HeldBefore: l.HeldBefore,
 			Watched: l.Stroke.Watched, Emptied: l.Stroke.Emptied, Together: together[l.Stroke],
 		})
 		switch l.Decision {
@@ -101,13 +105,27 @@ func Review(ctx context.Context, now time.Time, losses []*Loss, total int, g *gu
 
 func (l *Loss) item() guard.Item { return guard.Item{Name: l.ID, Version: l.Revision} }
 
+// readHistories tries one of those that were denied, and the others only if the right has come since.
+func readHistories(ctx context.Context, losses []*Loss) error {
+	wasDenied := func(l *Loss) bool { return l.denied }
+	if i := slices.IndexFunc(losses, wasDenied); i >= 0 {
+		if err := readEach(ctx, losses[i:i+1], (*Loss).readHistory); err != nil {
+			return err
+		}
+		if losses[i].denied {
+			losses = slices.DeleteFunc(slices.Clone(losses), wasDenied)
+		}
+	}
+	return readEach(ctx, losses, (*Loss).readHistory)
+}
+
 func (l *Loss) readHistory(ctx context.Context) error {
 	if l.answered || l.From == nil {
 		return nil
 	}
 	log, _, err := history.Read(ctx, l.From, l.Key)
-	switch {
-	case errors.Is(err, store.ErrDenied):
+	switch l.denied = errors.Is(err, store.ErrDenied); {
+	case l.denied:
 		// Credentials made for the older Netreap cannot read it. For now, the deletion counts as another tool's.
 		return nil
 	case err != nil && !errors.Is(err, history.ErrCorrupt):

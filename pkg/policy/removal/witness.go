@@ -5,16 +5,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"time"
 
+	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policydir"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// Witness tells the kvstore that a node had its policies from, from a wiped or
-// a new one. The node's registration there says when it was created, and the
-// node keeps that time on its own disk.
+// Witness keeps on the node's own disk what the stores cannot be trusted to tell
+// after an accident: which removals are held, and which kvstore the policies came
+// from. It knows that one by when the node's registration there was created.
 type Witness struct {
 	note  policydir.Note[storeNote]
 	known storeNote
@@ -23,6 +26,8 @@ type Witness struct {
 // storeNote is a stored format.
 type storeNote struct {
 	Registered *time.Time `json:"registered"`
+	// Held has the revision of each held policy, by ID.
+	Held map[string]uint64 `json:"held,omitempty"`
 }
 
 // NewWitness reads what was noted in the policy directory. With an error it still works, and knows no store.
@@ -40,6 +45,27 @@ func (w *Witness) Knows(since time.Time) bool {
 // Remember takes the store with that registration for the policies' own.
 func (w *Witness) Remember(since time.Time) error {
 	w.known.Registered = &since
+	return w.note.Write(w.known)
+}
+
+// Held says whether a version was held when that was last noted.
+func (w *Witness) Held(version policy.Record) bool {
+	revision, held := w.known.Held[version.ID]
+	return held && revision == version.Revision
+}
+
+// RememberHeld notes which of the losses are held, or were before and are still missing.
+func (w *Witness) RememberHeld(losses iter.Seq[*Loss]) error {
+	held := map[string]uint64{}
+	for l := range losses {
+		if l.Held || l.HeldBefore {
+			held[l.ID] = l.Revision
+		}
+	}
+	if maps.Equal(held, w.known.Held) {
+		return nil
+	}
+	w.known.Held = held
 	return w.note.Write(w.known)
 }
 

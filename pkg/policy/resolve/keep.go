@@ -26,8 +26,14 @@ func (a Accepted) refuses() bool {
 }
 
 func (r resolver) isObstacle(id string) bool {
+	return r.staysRefused(id) || r.accepted(id).Presence == Leaving || slices.Contains(r.Failed, id)
+}
+
+// staysRefused also holds while a refused policy has vanished, and that may be an accident.
+func (r resolver) staysRefused(id string) bool {
 	a := r.accepted(id)
-	return a.refuses() || a.Presence == Leaving
+	_, known := r.Refused[id]
+	return a.refuses() || known && (a.Presence == Leaving || a.Presence == Missing)
 }
 
 // findObstacles also brings Refused and Rejected up to date. A refusal that is known belongs to an earlier change.
@@ -40,8 +46,10 @@ func (r resolver) findObstacles(changed []string) (found obstacles) {
 		if a.Presence == Leaving {
 			found.leaving = append(found.leaving, id)
 		}
-		if !a.refuses() {
+		if !r.staysRefused(id) {
 			delete(r.Refused, id)
+		}
+		if !a.refuses() {
 			continue
 		}
 		switch revision, known := r.Refused[id]; {
@@ -54,7 +62,7 @@ func (r resolver) findObstacles(changed []string) (found obstacles) {
 		r.Refused[id] = a.Problem.Revision
 	}
 	for id := range r.Refused {
-		if r.Current && !r.accepted(id).refuses() {
+		if r.Current && !r.staysRefused(id) {
 			delete(r.Refused, id)
 		}
 	}
@@ -68,9 +76,9 @@ func (r resolver) keepDropped(id string, found obstacles) {
 	if enforced.Rules == nil || a.Presence == Missing {
 		return
 	}
-	waitsFor, stays := slices.Concat(found.unsupported, found.leaving), a.Rules
+	waitsFor, stays := slices.Concat(found.unsupported, found.leaving, r.Failed), a.Rules
 	if a.Presence != Stored {
-		waitsFor, stays = slices.Concat(found.unsupported, found.invalid, r.successors(id)), nil
+		waitsFor, stays = slices.Concat(found.unsupported, found.invalid, r.successors(id), r.Failed), nil
 	}
 	if len(waitsFor) > 0 {
 		// One obstacle keeps as much as all do, and a few keep the memory small.
@@ -95,7 +103,7 @@ func (r resolver) successors(id string) (ids []string) {
 	old := r.Enforced(id)
 	for other, revision := range r.Refused {
 		a := r.accepted(other)
-		if a.Unsupported == nil || a.Rules != nil || a.Problem.Source == old.Source && revision < old.Revision {
+		if !a.refuses() || a.Unsupported == nil || a.Rules != nil || a.Problem.Source == old.Source && revision < old.Revision {
 			continue
 		}
 		if subjects := decode(old.Rules).Subjects(); len(subjects.Without(decode(a.Unsupported).Subjects())) < len(subjects) {
@@ -120,7 +128,8 @@ func Problems(troubled []string, node Node, memory Memory) (problems []report.Pr
 	slices.SortFunc(problems, report.NewestFirst)
 	refusals := len(problems)
 	for id, kept := range r.Kept {
-		cause := slices.IndexFunc(kept.For, func(other string) bool { return r.accepted(other).refuses() })
+		// A deletion that is on its way keeps its source from counting as applied, which says enough.
+		cause := slices.IndexFunc(kept.For, func(other string) bool { return r.staysRefused(other) || r.accepted(other).Presence != Leaving })
 		if cause < 0 {
 			continue
 		}
@@ -131,7 +140,7 @@ func Problems(troubled []string, node Node, memory Memory) (problems []report.Pr
 		held = append(held, id)
 		problems = append(problems, report.Problem{
 			Source: record.Source, Key: record.Key, Revision: record.Revision, Enforcing: enforcing,
-			Reason: fmt.Sprintf("nothing is removed from it while this node refuses %q, which came with the change: mend or delete that policy, or run `netreap confirm`", kept.For[cause]),
+			Reason: fmt.Sprintf("nothing is removed from it until this node has carried out the change to %q: mend or delete that policy, or run `netreap confirm`", kept.For[cause]),
 		})
 	}
 	slices.SortFunc(problems[refusals:], report.NewestFirst)

@@ -43,6 +43,8 @@ type Node struct {
 	Enforced func(id string) policy.Record
 	// Current says that Accepted reflects every source, so that a policy with no problem there has none.
 	Current bool
+	// Failed are the IDs of the policies in an earlier change that the agent could not be given.
+	Failed []string
 }
 
 // Memory is what one step leaves to the next. Its JSON is a stored format. No function changes the one that it is given.
@@ -124,7 +126,7 @@ func Step(changed []string, node Node, memory Memory) (policy.Step, Memory) {
 		})
 		if len(kept.For) == 0 {
 			// The change that ends the wait may be only partly carried out as well.
-			kept.For = found.unsupported
+			kept.For = slices.Concat(found.unsupported, node.Failed)
 		}
 		if r.Kept[id] = kept; len(kept.For) == 0 {
 			delete(r.Kept, id)

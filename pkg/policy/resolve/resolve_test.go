@@ -37,7 +37,7 @@ type world struct {
 }
 
 func (w *world) node() Node {
-	return Node{func(id string) Accepted { return w.accepted[id] }, func(id string) policy.Record { return w.enforced[id] }, true}
+	return Node{Accepted: func(id string) Accepted { return w.accepted[id] }, Enforced: func(id string) policy.Record { return w.enforced[id] }, Current: true}
 }
 
 // change takes edits such as "a=web/1", with ! for rules that the agent lacks, ? for a value
@@ -127,6 +127,7 @@ func TestWhatIsEnforced(t *testing.T) {
 		"an edit waits for its deletion":        {[]string{"a=web,b=web/1", "a>,b=db"}, "a=web,b=db web/1"},
 		"and goes with it":                      {[]string{"a=web,b=web/1", "a>,b=db", "a-"}, "b=db"},
 		"but does not wait for a hold":          {[]string{"a=web,b=web/1", "a>,b=db", "a~"}, "a=web,b=db"},
+		"a wipe takes the refused edit":         {[]string{"a=web/1,b=x", "a=web/2,b!db", "a>,b>", "a~,b~"}, "a=web/2 web/1,b=x"},
 		"a rejected edit":                       {[]string{"a=web/1", "a*web/2", "a?"}, "a=web/1"},
 	} {
 		require.Equal(t, c.want, play(c.changes...).String(), name)
