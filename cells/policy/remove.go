@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cilium/statedb"
-
 	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/pkg/guard"
 	"github.com/netreap/netreap/pkg/ledger"
@@ -46,47 +44,6 @@ func newRemover(p *Policies, l *ledger.Ledger, sources map[string]*source, store
 		}
 	}
 	return &remover{Policies: p, ledger: l, sources: sources, stores: stores, witness: p.witness, losses: map[string]*removal.Loss{}}
-}
-
-// noteLosses follows an update that the ledger has taken, and returns the keys of the policies that went in it.
-func (r *remover) noteLosses(sourceName string, update store.Update, changes []ledger.Change) (keys []string) {
-	maps.DeleteFunc(r.losses, func(id string, _ *removal.Loss) bool { return r.ledger.Stored(id) })
-	// What is left of the policies that the node had. After a new list, others may have taken their place.
-	left := r.ledger.Reading(sourceName).Stored
-	for _, c := range changes {
-		if update.Full && c.Record != nil && c.Replaced == nil {
-			left--
-		}
-	}
-	stroke := &removal.Stroke{Watched: !update.Full, Emptied: left == 0}
-	txn := r.tables.db.ReadTxn()
-	for _, record := range append(r.ledger.Unseen(), r.vanishedRefusals(txn)...) {
-		s, inUse := r.sources[record.Source]
-		if r.losses[record.ID] != nil || (inUse && s.Name != sourceName) {
-			continue
-		}
-		if _, _, published := r.tables.accepted.Get(txn, acceptedByID.Query(record.ID)); !published {
-			r.ledger.Remove(record.ID) // The agent never had it.
-			continue
-		}
-		loss := &removal.Loss{Record: record, Stroke: stroke, Decision: removal.Count, HeldBefore: r.witness.Held(record)}
-		if inUse && s.Covers(record.Key) {
-			loss.From, keys = s.from, append(keys, record.Key)
-		}
-		r.losses[record.ID] = loss
-	}
-	return keys
-}
-
-// vanishedRefusals lists the refused policies that had no version in force, and are no longer stored.
-// They go by the same rules as any other, since other policies may keep rules for them.
-func (r *remover) vanishedRefusals(txn statedb.ReadTxn) (records []policy.Record) {
-	for row := range r.tables.accepted.List(txn, acceptedWithProblem.Query(true)) {
-		if row.Rules == nil && !r.ledger.Stored(row.ID) {
-			records = append(records, policy.Record{ID: row.ID, Source: row.Source, Key: row.Key, Revision: row.Problem.Revision})
-		}
-	}
-	return records
 }
 
 // review removes what may go, and says when to look again, or 0 for never.
@@ -203,34 +160,6 @@ func (r *remover) rememberStore(ctx context.Context) {
 	if err := r.witness.Remember(since); err != nil {
 		r.Log.Warn("Cannot note which kvstore the policies came from", "error", err)
 	}
-}
-
-func (r *remover) inOpenChange(l *removal.Loss) bool {
-	s := r.sources[l.Source]
-	return s != nil && s.gate.Holds(l.Key)
-}
-
-// lost lists the IDs of the missing policies.
-func (r *remover) lost() []string { return slices.Collect(maps.Keys(r.losses)) }
-
-func (r *remover) presence(id string) resolve.Presence {
-	switch l := r.losses[id]; {
-	case l == nil:
-		return resolve.Stored
-	case l.Held || l.Decision == removal.Keep:
-		return resolve.Missing
-	}
-	return resolve.Leaving
-}
-
-// outstanding says whether a source has a removal that is neither made nor reported as a problem.
-func (r *remover) outstanding(sourceName string) bool {
-	for _, l := range r.losses {
-		if l.Source == sourceName && l.Decision != removal.Keep && !r.inOpenChange(l) {
-			return true
-		}
-	}
-	return false
 }
 
 // reviewHold releases a guard's hold if `netreap confirm` has.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/netreap/netreap/pkg/identities"
 	"github.com/netreap/netreap/pkg/keys"
-	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/store/consul"
 )
@@ -22,7 +21,7 @@ const probeName = ".netreap-doctor"
 
 func (r *run) checkPolicyRights(ctx context.Context, s store.Store, cluster keys.Cluster) {
 	for _, source := range r.Sources(cluster) {
-		if source.Name != report.SourceVariables {
+		if !source.InKVStore {
 			r.mayRead(ctx, s, source.Prefix, "policies there are not enforced")
 		}
 	}

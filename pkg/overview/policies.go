@@ -41,7 +41,7 @@ func (s Stores) Policies(ctx context.Context) (Policies, error) {
 	book := ledger.New(policy.Newest(), s.Sources, nil)
 	for _, source := range s.Sources {
 		from := s.PolicyStore
-		if source.Name == report.SourceVariables {
+		if source.InKVStore {
 			from = s.KV
 		}
 		entries, revision, err := from.List(ctx, source.Prefix)
