@@ -48,6 +48,9 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	m.gauge("policy_lag_seconds", "How long the oldest change that is not yet enforced has waited.", pending.Seconds())
 	m.gauge("policy_last_lag_seconds", "The time from seeing the last change until it was enforced.", last.Seconds())
 	for name, source := range s.Report.Sources {
+		if source.Revision == 0 && source.Digest == "" {
+			continue
+		}
 		m.gauge("policy_revision", "The store's revision when the policies that are enforced were read.", float64(source.Revision), "source", name)
 	}
 

@@ -37,6 +37,8 @@ func (r *remover) noteLosses(sourceName string, update store.Update, changes []l
 		loss := &removal.Loss{Record: record, Stroke: stroke, Decision: removal.Count, HeldBefore: r.witness.Held(record)}
 		if inUse && s.Covers(record.Key) {
 			loss.From, keys = s.from, append(keys, record.Key)
+			id, _ := s.Identify(store.Entry{Key: record.Key})
+			loss.Renamed = id != record.ID && r.ledger.Stored(id)
 		}
 		r.losses[record.ID] = loss
 	}

@@ -74,19 +74,15 @@ func (r *remover) review(ctx context.Context, now time.Time) (again time.Duratio
 	} else if err != nil {
 		return 0, err
 	}
-	r.Report.Hold(r.guard.Kind, r.guard.Hold())
 	for _, l := range due {
-		r.Log.Info("Removing a policy", "key", l.Key, "revision", l.Revision, "evidence", l.Reason, "by_netreap_policy", l.Decision == removal.Remove)
+		r.Log.Info("Removing a policy", "key", l.Key, "revision", l.Revision, "evidence", l.Reason, "by_netreap_policy", l.Decision == removal.Remove && !l.Renamed)
 		r.ledger.Remove(l.ID)
 		delete(r.losses, l.ID)
 	}
 	if err := r.witness.RememberHeld(maps.Values(r.losses)); err != nil {
 		r.Log.Warn("Cannot note which removals are held, so a restart judges them afresh", "error", err)
 	}
-	suspect := slices.IndexFunc(losses, func(l *removal.Loss) bool { return l.Held && l.Decision == removal.Hold })
-	if suspect >= 0 && r.guard.Hold() != lastHold {
-		r.Log.Error("Policies have vanished, and stay in force", "such_as", losses[suspect].Key, "reason", losses[suspect].Reason)
-	}
+	r.reportHold(losses, r.guard.Hold() != lastHold)
 	for _, l := range losses {
 		if l.Decision == removal.Keep && l.Rules != nil && r.ledger.Keep(l.Record, l.Reason) {
 			r.Log.Error("A policy is hidden from the credentials, and stays in force", "key", l.Key, "reason", l.Reason)
@@ -99,6 +95,20 @@ func (r *remover) review(ctx context.Context, now time.Time) (again time.Duratio
 		}
 	}
 	return again, unconfirmed
+}
+
+// reportHold gives as the hold's reason that of the first policy whose loss looks like an accident.
+func (r *remover) reportHold(losses []*removal.Loss, isNew bool) {
+	hold := r.guard.Hold()
+	suspects := slices.DeleteFunc(slices.Clone(losses), func(l *removal.Loss) bool { return !l.Held || l.Decision != removal.Hold })
+	if len(suspects) > 0 {
+		first := slices.MinFunc(suspects, func(a, b *removal.Loss) int { return cmp.Compare(a.ID, b.ID) })
+		hold = new(*hold)
+		if hold.Reason = first.Key + ": " + first.Reason; isNew {
+			r.Log.Error("Policies have vanished, and stay in force", "such_as", first.Key, "reason", first.Reason)
+		}
+	}
+	r.Report.Hold(r.guard.Kind, hold)
 }
 
 // prepare gives each loss the present facts about its store. It fails unless

@@ -24,8 +24,11 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	if err != nil {
 		return err
 	}
-	p.Report.Update(func(n *report.Node) { n.Sources, n.Delivery = nil, target.Name() })
-	sources := p.Config.Sources(stores.Cluster)
+	sources, unread := p.Config.Sources(stores.Cluster), map[string]report.Source{}
+	for _, source := range sources {
+		unread[source.Name] = report.Source{Store: storeOf(source, stores).Kind(), Prefix: source.Prefix}
+	}
+	p.Report.Update(func(n *report.Node) { n.Sources, n.Delivery = unread, target.Name() })
 	updates := make(chan update, 64)
 	group, ctx := errgroup.WithContext(ctx)
 	startWatches := func() {

@@ -87,7 +87,7 @@ func writeLeader(p *page, leader *report.Leader) {
 
 func writeHolds(p *page, holds []report.Hold) {
 	for _, hold := range holds {
-		p.line("Held:        the removal of %d of %d %s; see `netreap confirm --dry-run`", hold.Count, hold.Of, hold.Kind)
+		p.line("Held:        the removal of %s; see `netreap confirm --dry-run`", hold.String())
 	}
 }
 

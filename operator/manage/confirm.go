@@ -79,7 +79,7 @@ func ConfirmCommand() *cobra.Command {
 			if len(h.HeldBy) > 1 {
 				holders += fmt.Sprintf(" and %d more", len(h.HeldBy)-1)
 			}
-			rows.Add(h.ID, state, fmt.Sprintf("%d of %d %s", h.Count, h.Of, h.Kind), holders, strings.Join(h.Sample, ", "))
+			rows.Add(h.ID, state, h.String(), holders, strings.Join(h.Sample, ", "))
 		}
 		if len(holds) == 0 {
 			return cli.Show(cmd, output, holds, fmt.Sprintf("nothing is held in cluster %q (nodes reporting: %d)\n", agents.Cluster, len(fleet.Reports)))

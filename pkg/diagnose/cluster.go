@@ -72,7 +72,7 @@ func (r *run) checkNodes(cluster overview.Cluster) {
 	seen := map[string]bool{}
 	for _, hold := range holds {
 		if !seen[hold.ID] {
-			r.find(RemovalsHeld, "hold "+hold.ID, fmt.Sprintf("a guard holds the removal of %d of %d %s", hold.Count, hold.Of, hold.Kind),
+			r.find(RemovalsHeld, "hold "+hold.ID, "a guard holds the removal of "+hold.String(),
 				"look with `netreap confirm --dry-run`; then put them back, or release it with `netreap confirm`")
 		}
 		seen[hold.ID] = true

@@ -70,7 +70,9 @@ func (d *decoder) selector(node *yaml.Node, s *Selector) error {
 		if term.positive() && (strings.HasPrefix(term.Key, "k8s:") || strings.HasPrefix(term.Key, "any:io.kubernetes.")) {
 			d.warn(node, "no Nomad workload has the Kubernetes label %q", term.Key)
 		}
-		if key, isMeta := strings.CutPrefix(term.Key, workload.SourceMeta+":"); isMeta && workload.IsReservedKey(key) {
+		// Cilium's own labels have no value, so with one, a key with no source can only mean meta.
+		source, key, _ := strings.Cut(term.Key, ":")
+		if isMeta := source == workload.SourceMeta || source == "any" && strings.Join(term.Values, "") != ""; isMeta && workload.IsReservedKey(key) {
 			d.warn(node, "no Nomad workload has the label %q, since Cilium reserves that key: rename it in the jobs' meta and here", term.Key)
 		}
 	}

@@ -149,6 +149,7 @@ func TestParseWarns(t *testing.T) {
 		rule("ingress: [{fromEntities: [host], toPorts: []}]"):                      "restricts nothing",
 		rule("ingress: [{fromEndpoints: [{matchLabels: {k8s:a: b}}]}]"):             "Kubernetes label",
 		rule("ingressDeny: [{fromEndpoints: [{matchLabels: {nomad:ingress: b}}]}]"): "Cilium reserves that key",
+		rule("ingress: [{fromEndpoints: [{matchLabels: {init: b}}]}]"):              "Cilium reserves that key",
 		rule("ingress: [{}], enableDefaultDeny: {egress: true}"):                    "direction with no entries",
 		"[" + strings.Repeat("{endpointSelector: {}},", maxWarnings+3) + "]":        "and 3 more warnings",
 	} {

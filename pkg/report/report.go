@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -48,7 +49,7 @@ type Source struct {
 	Store    string `json:"store"`
 	Prefix   string `json:"prefix"`
 	Revision uint64 `json:"revision"`
-	// Digest is the Digest of the source's policies.
+	// Digest is the Digest of the source's policies. It is empty while the node is not known to enforce any one state.
 	Digest string `json:"digest"`
 	// Values is the Digest of the same policies, each with its Sum in place of its revision.
 	// It tells states apart after a restored store has reused a revision. Older nodes leave it out.
@@ -66,6 +67,7 @@ const (
 	EnforcingNothing  = "nothing"
 	EnforcingLastGood = "last good version"
 	EnforcingLegacy   = "as the older Netreap did"
+	EnforcingKept     = "only the rules that it lost in that change"
 	EnforcingBoth     = "this version and the rules that it dropped"
 	EnforcingNarrowed = "last good version, less what this agent cannot enforce"
 )
@@ -92,6 +94,17 @@ type Hold struct {
 	Count  int      `json:"count"`
 	Of     int      `json:"of"`
 	Sample []string `json:"sample"`
+	// Reason says why they are held, where that is not their number.
+	Reason string `json:"reason,omitempty"`
+}
+
+// String says how many of what are held, and why.
+func (h Hold) String() string {
+	text := fmt.Sprintf("%d of %d %s", h.Count, h.Of, h.Kind)
+	if h.Reason != "" {
+		text += " (" + h.Reason + ")"
+	}
+	return text
 }
 
 // WithHold returns a copy of holds whose hold of that kind is hold, or none for nil.

@@ -60,12 +60,12 @@ func (s State) Lag(node report.Node) string {
 		return fmt.Sprintf("it has enforced nothing from %s in %s", s.Prefix, s.Store)
 	case theirs.Store != s.Store || theirs.Prefix != s.Prefix:
 		return fmt.Sprintf("it reads %s in %s, not %s in %s", theirs.Prefix, theirs.Store, s.Prefix, s.Store)
+	case theirs.Digest == "" && len(node.Holds) > 0:
+		return fmt.Sprintf("it holds the removal of %s: see `netreap confirm --dry-run`", node.Holds[0])
 	case theirs.Digest == "":
-		return "it has not applied all of the changes, as while it holds a removal"
+		return "it has not applied all of the changes yet"
 	case theirs.Digest != s.Digest && theirs.Revision < s.Revision:
 		return fmt.Sprintf("it is at revision %d of %d", theirs.Revision, s.Revision)
-	case theirs.Digest == "":
-		return "it is in the middle of a change"
 	case theirs.Digest != s.Digest || theirs.Values != "" && theirs.Values != s.Values:
 		return fmt.Sprintf("it is at revision %d with policies other than the stored ones, as after a restore of the store", theirs.Revision)
 	case s.holdsBack(node) && (s.journal == 0 || theirs.Revision < s.journal):

@@ -27,6 +27,8 @@ type Facts struct {
 	Key Key
 	// Recorded says that the history has its deletion by `netreap policy`.
 	Recorded bool
+	// Renamed says that the node now has the same key as a policy with another ID: the prefix has changed.
+	Renamed bool
 	// HeldBefore says that an earlier run of the operator held it.
 	HeldBefore bool
 	// Moved says that no source in use could hold its key: the settings have changed.
@@ -45,7 +47,7 @@ type Decision int
 
 // Only Remove ends a policy at once.
 const (
-	// Remove is for a deletion that netreap made.
+	// Remove is for what is certainly meant to go.
 	Remove Decision = iota
 	// Count is for another tool's deletion, which goes after a grace period unless too many do.
 	Count
@@ -58,6 +60,8 @@ const (
 // Decide says what to do with a missing policy, and why.
 func Decide(f Facts) (Decision, string) {
 	switch {
+	case f.Renamed:
+		return Remove, "its key is now read under another name"
 	case f.Key == Hidden:
 		return Keep, "the credentials may no longer read it"
 	case f.Key == Present:
@@ -65,7 +69,7 @@ func Decide(f Facts) (Decision, string) {
 	case f.Recorded:
 		return Remove, "`netreap policy` deleted it"
 	case f.Moved:
-		return Hold, "no source that is now in use holds its key: check --policies-prefix, --policy-key and --nomad-variables"
+		return Hold, "the operator no longer reads its key: check --policies-prefix, --policy-key and --nomad-variables"
 	case f.Store == New:
 		return Hold, "the store has been wiped or replaced, and has no record of its deletion"
 	case f.HeldBefore:

@@ -30,6 +30,7 @@ func TestDecide(t *testing.T) {
 		"the last two in one stroke":          {Facts{Watched: true, Emptied: true, Together: 2, Store: Known}, Hold},
 		"one, with the node's registration":   {Facts{Watched: true, Emptied: true, Together: 1, Store: New}, Hold},
 		"one that a new store lacks":          {Facts{Together: 1, Store: New}, Hold},
+		"the same key under a new prefix":     {Facts{Key: Present, Renamed: true}, Remove},
 		"one that was held":                   {Facts{HeldBefore: true, Together: 1, Store: Known}, Hold},
 		"one under another prefix":            {Facts{Moved: true, Together: 1, Store: Known}, Hold},
 	} {

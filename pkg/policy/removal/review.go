@@ -44,8 +44,8 @@ type Loss struct {
 	// Seen is the revision up to which its source has been watched.
 	Seen  uint64
 	Store Store
-	// HeldBefore is as in Facts.
-	HeldBefore bool
+	// Renamed and HeldBefore are as in Facts.
+	Renamed, HeldBefore bool
 
 	// Decision and Reason are those of the last review that succeeded.
 	Decision Decision
@@ -82,7 +82,7 @@ func Review(ctx context.Context, now time.Time, losses []*Loss, total int, g *gu
 	var items []guard.Item
 	for _, l := range losses {
 		l.Decision, l.Reason = Decide(Facts{
-			Key: l.key, Recorded: l.recorded, Moved: l.From == nil, Store: l.Store, HeldBefore: l.HeldBefore,
+			Key: l.key, Recorded: l.recorded, Moved: l.From == nil, Store: l.Store, Renamed: l.Renamed, HeldBefore: l.HeldBefore,
 			Watched: l.Stroke.Watched, Emptied: l.Stroke.Emptied, Together: together[l.Stroke],
 		})
 		switch l.Decision {

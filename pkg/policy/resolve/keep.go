@@ -135,7 +135,7 @@ func Problems(troubled []string, node Node, memory Memory) (problems []report.Pr
 		}
 		record, enforcing := r.Enforced(id), report.EnforcingBoth
 		if r.accepted(id).Presence != Stored {
-			enforcing = report.EnforcingLastGood
+			enforcing = report.EnforcingKept
 		}
 		held = append(held, id)
 		problems = append(problems, report.Problem{

@@ -141,7 +141,7 @@ func TestKeptRulesAreReportedUntilReleased(t *testing.T) {
 	for _, p := range problems {
 		said = append(said, fmt.Sprintf("%s: %s", p.Key, p.Enforcing))
 	}
-	require.Equal(t, []string{"b: " + report.EnforcingLastGood, "c: " + report.EnforcingBoth, "a: " + report.EnforcingLastGood}, said)
+	require.Equal(t, []string{"b: " + report.EnforcingLastGood, "c: " + report.EnforcingBoth, "a: " + report.EnforcingKept}, said)
 	require.Equal(t, []string{"a", "c"}, held)
 
 	w.memory = w.memory.Release(held...)
