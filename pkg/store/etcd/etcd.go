@@ -64,7 +64,8 @@ func (e *etcd) Close() {
 // client is made on demand, because making one logs in.
 func (e *etcd) client(ctx context.Context) (*clientv3.Client, error) {
 	if client := e.connected.Load(); client != nil {
-		return client, nil
+		// Close ends the client a moment later.
+		return client, e.life.Err()
 	}
 	select {
 	case <-ctx.Done():
