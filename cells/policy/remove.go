@@ -81,6 +81,7 @@ func (r *remover) review(ctx context.Context, now time.Time) (again time.Duratio
 	}
 	if err := r.witness.RememberHeld(maps.Values(r.losses)); err != nil {
 		r.Log.Warn("Cannot note which removals are held, so a restart judges them afresh", "error", err)
+		again = heldLook
 	}
 	r.reportHold(losses, r.guard.Hold() != lastHold)
 	for _, l := range losses {

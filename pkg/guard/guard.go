@@ -131,6 +131,15 @@ func (g *Guard) remember(items []Item, d departure) {
 	}
 }
 
+// Discount takes note of things that went on purpose, past the guard. The total
+// falls by them, and that must not make it seem that earlier removals were never replaced.
+func (g *Guard) Discount(count int) {
+	for item, d := range g.gone {
+		d.total -= count
+		g.gone[item] = d
+	}
+}
+
 // lost counts what was let go within Memory, and is neither still there nor replaced.
 func (g *Guard) lost(now time.Time, total int) int {
 	maps.DeleteFunc(g.gone, func(_ Item, d departure) bool { return now.Sub(d.at) >= g.Memory })

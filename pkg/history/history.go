@@ -90,6 +90,11 @@ func (l Log) Knows(current store.Entry) bool {
 	return current.Revision == 0 || len(l) > 0 && l[len(l)-1].Holds(current.Value)
 }
 
+// RecordsDeletion says whether `netreap policy` deleted the policy at that revision or a later one.
+func (l Log) RecordsDeletion(revision uint64) bool {
+	return slices.ContainsFunc(l, func(v Version) bool { return v.Action == Delete && v.Deleted >= revision })
+}
+
 // Observe adds the policy's current value, if another tool wrote it or it was trimmed.
 func (l Log) Observe(current store.Entry) Log {
 	if !l.Knows(current) {
@@ -179,8 +184,7 @@ func Sanctioned(ctx context.Context, r store.Getter, key string, heldRevision ui
 	if len(l) == 0 {
 		return false, err
 	}
-	newest := l[len(l)-1]
-	return newest.Action == Delete && newest.Deleted >= heldRevision, nil
+	return l[len(l)-1:].RecordsDeletion(heldRevision), nil
 }
 
 // Tombstone replaces the log of key with one that sanctions the removal of that revision.

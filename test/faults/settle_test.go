@@ -85,7 +85,7 @@ func (c *cluster) reportsAgree(ctx context.Context, confirm bool) error {
 			if confirm && hold.Kind == "policies" {
 				err = plainEtcd{c.Etcd}.commit(ctx, store.Op{Key: clusterKeys.Confirmations() + hold.ID})
 			}
-			err = errors.Join(err, fmt.Errorf("%s holds %+v", node, hold))
+			err = errors.Join(err, fmt.Errorf("%s holds %s, such as %q", node, hold, hold.Sample))
 		}
 		if err != nil {
 			return err

@@ -3,6 +3,10 @@ package removal
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -76,6 +80,48 @@ func TestWhatOneChangeDeletedGoesTogether(t *testing.T) {
 	due, err := review()
 	require.NoError(t, err)
 	require.Equal(t, losses, due, "a failed read is not remembered as an answer")
+}
+
+func TestDeletionsOnPurposeDoNotCountAgainstOtherTools(t *testing.T) {
+	from, g, now := servers.Open(t, servers.Etcd(t)), NewGuard(), time.Now()
+	removed := func(total int, keys ...string) int {
+		var losses, due []*Loss
+		for _, key := range keys {
+			losses = append(losses, &Loss{Record: policy.Record{ID: key, Key: key, Revision: 1}, Stroke: &Stroke{Watched: true}, From: from})
+		}
+		for range 2 {
+			var err error
+			now = now.Add(2 * time.Second)
+			if due, err = Review(t.Context(), now, losses, total, g); len(due) > 0 {
+				break
+			}
+			require.NoError(t, err)
+		}
+		return len(due)
+	}
+	var crowd []string
+	for i := range 30 {
+		// Another tool renames a policy, so the total stays.
+		require.Equal(t, 1, removed(51, fmt.Sprint("renamed-", i)))
+		crowd = append(crowd, fmt.Sprint("crowd-", i))
+		require.NoError(t, from.Commit(t.Context(), nil, []store.Op{history.Tombstone(crowd[i], 1)}))
+	}
+	require.Equal(t, 30, removed(50, crowd...))
+	require.Equal(t, 1, removed(21, "renamed-last"), "held: %+v", g.Hold())
+}
+
+func TestTheWitnessMakesUpForAFailedWrite(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "policies")
+	require.NoError(t, os.WriteFile(dir, nil, 0o600))
+	w, _ := NewWitness(dir)
+	held := []*Loss{{Record: policy.Record{ID: "a", Revision: 1}, Held: true}}
+	require.Error(t, w.RememberHeld(slices.Values(held)))
+
+	require.NoError(t, errors.Join(os.Remove(dir), os.Mkdir(dir, 0o700)))
+	require.NoError(t, w.RememberHeld(slices.Values(held)))
+	restarted, err := NewWitness(dir)
+	require.NoError(t, err)
+	require.True(t, restarted.Held(held[0].Record))
 }
 
 func TestTheWitnessKnowsItsStore(t *testing.T) {

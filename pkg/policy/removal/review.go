@@ -92,6 +92,7 @@ func Review(ctx context.Context, now time.Time, losses []*Loss, total int, g *gu
 			guarded[l.item()], items = l, append(items, l.item())
 		}
 	}
+	g.Discount(len(due))
 	g.Suspect = func(item guard.Item) bool { return guarded[item].Decision == Hold }
 	for _, item := range g.Judge(now, items, total-len(due)) {
 		due = append(due, guarded[item])
@@ -137,7 +138,7 @@ func (l *Loss) readHistory(ctx context.Context) error {
 	if l.Revision == 0 {
 		log = log[max(0, len(log)-1):]
 	}
-	l.recorded = slices.ContainsFunc(log, func(v history.Version) bool { return v.Action == history.Delete && v.Deleted >= l.Revision })
+	l.recorded = log.RecordsDeletion(l.Revision)
 	return nil
 }
 

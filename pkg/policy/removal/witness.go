@@ -21,6 +21,8 @@ import (
 type Witness struct {
 	note  policydir.Note[storeNote]
 	known storeNote
+	// unwritten says that the note on disk is behind known.
+	unwritten bool
 }
 
 // storeNote is a stored format.
@@ -44,8 +46,18 @@ func (w *Witness) Knows(since time.Time) bool {
 
 // Remember takes the store with that registration for the policies' own.
 func (w *Witness) Remember(since time.Time) error {
-	w.known.Registered = &since
-	return w.note.Write(w.known)
+	w.known.Registered, w.unwritten = &since, true
+	return w.flush()
+}
+
+// flush also makes up for an earlier write that failed.
+func (w *Witness) flush() error {
+	if !w.unwritten {
+		return nil
+	}
+	err := w.note.Write(w.known)
+	w.unwritten = err != nil
+	return err
 }
 
 // Held says whether a version was held when that was last noted.
@@ -62,11 +74,10 @@ func (w *Witness) RememberHeld(losses iter.Seq[*Loss]) error {
 			held[l.ID] = l.Revision
 		}
 	}
-	if maps.Equal(held, w.known.Held) {
-		return nil
+	if !maps.Equal(held, w.known.Held) {
+		w.known.Held, w.unwritten = held, true
 	}
-	w.known.Held = held
-	return w.note.Write(w.known)
+	return w.flush()
 }
 
 // Identify reads the node's registration, at key.
