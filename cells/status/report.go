@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/cilium/hive/cell"
@@ -35,10 +36,15 @@ type Report struct {
 
 	agent *agent.Agent
 	node  *nomad.Node
+	log   *slog.Logger
+
+	faultsMu sync.Mutex
+	// faults are by the check that found them.
+	faults map[string][]report.Fault
 }
 
 func newReport(role role.Role, a *agent.Agent, node *nomad.Node, stores *kvstore.Stores, log *slog.Logger, jobs job.Group) *Report {
-	r := &Report{agent: a, node: node}
+	r := &Report{agent: a, node: node, log: log, faults: map[string][]report.Fault{}}
 	r.Set(report.Node{Version: version.String()})
 	if role.Node {
 		jobs.Add(loop.Job("publish", log, func(ctx context.Context, health cell.Health) error {
@@ -61,7 +67,7 @@ func (r *Report) Current() report.Node {
 	run, _, _ := r.agent.Get()
 	current.Name, current.Agent = run.NodeName, run.Version
 	current.NomadID, _, _ = r.node.ID.Get()
-	return current
+	return current.WithFaults(r.Faults())
 }
 
 func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health cell.Health) error {

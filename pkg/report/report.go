@@ -36,7 +36,10 @@ type Node struct {
 	Problems     []Problem `json:"problems,omitempty"`
 	ProblemCount int       `json:"problemCount,omitempty"`
 	Holds        []Hold    `json:"holds,omitempty"`
-	// Error is why the node cannot bring the agent up to date, if it cannot.
+	// Faults lists some of FaultCount. Older nodes leave them out.
+	Faults     []Fault `json:"faults,omitempty"`
+	FaultCount int     `json:"faultCount,omitempty"`
+	// Error is the first of Faults, and why the node cannot bring the agent up to date, if it cannot.
 	Error string `json:"error,omitempty"`
 }
 
