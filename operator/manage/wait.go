@@ -49,7 +49,13 @@ func summary(e *rollout.Enforcement) string {
 	}
 	for _, node := range e.Nodes {
 		if node.State != rollout.Enforcing {
-			fmt.Fprintf(&text, "  %s: %s\n", cli.Text(node.Name), cli.Text(cmp.Or(node.Reason, string(node.State))))
+			reasons := []string{cmp.Or(node.Reason, string(node.State))}
+			if node.State == rollout.Faulty {
+				reasons = node.Errors()
+			}
+			for _, reason := range reasons {
+				fmt.Fprintf(&text, "  %s: %s\n", cli.Text(node.Name), cli.Text(reason))
+			}
 		}
 	}
 	for _, u := range e.Unfinished {

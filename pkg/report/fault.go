@@ -78,3 +78,17 @@ func (n Node) DeliveryError() string {
 	}
 	return strings.TrimPrefix(strings.TrimPrefix(n.Error, n.Faults[0].String()), "\n")
 }
+
+// Errors is one text for each listed fault, one that counts the others, and then DeliveryError.
+func (n Node) Errors() (texts []string) {
+	for _, f := range n.Faults {
+		texts = append(texts, f.String())
+	}
+	if unlisted := n.FaultCount - len(n.Faults); unlisted > 0 {
+		texts = append(texts, fmt.Sprintf("%d more faults do not fit in its report: see its log", unlisted))
+	}
+	if err := n.DeliveryError(); err != "" {
+		texts = append(texts, err)
+	}
+	return texts
+}

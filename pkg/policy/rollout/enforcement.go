@@ -16,6 +16,8 @@ const (
 	Behind    NodeState = "behind"
 	Refusing  NodeState = "refusing"
 	Silent    NodeState = "not reporting"
+	// Faulty is a node whose packets may disagree with the policies. A wait goes on, since a fault can be mended.
+	Faulty NodeState = "faulty"
 )
 
 // Node is a node's report, with how far that shows it to be.

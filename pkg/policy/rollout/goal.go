@@ -54,6 +54,8 @@ func (g goal) judge(fleet overview.Fleet, ignoreSilent bool) *Enforcement {
 	for _, reported := range fleet.Reports {
 		node := Node{Node: reported, State: Behind, Revision: reported.Sources[newest.Name].Revision}
 		switch {
+		case len(reported.Faults) > 0:
+			node.State, node.Reason = Faulty, strings.Join(reported.Errors(), "\n")
 		case reported.Error != "":
 			node.Reason = reported.Error
 		case g.unmirrored:
