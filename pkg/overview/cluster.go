@@ -90,7 +90,7 @@ func rollout(policies Policies, one Policy, fleet Fleet) Rollout {
 	for _, node := range fleet.Reports {
 		listed := slices.IndexFunc(node.Problems, func(p report.Problem) bool { return p.Key == one.Key && p.Source == one.Source })
 		switch {
-		case held || source.Lag(node) != "":
+		case held || source.Lag(node) != "" || node.Error != "":
 			waiting = append(waiting, node.Name)
 		case listed >= 0:
 			r.refuse(node.Name, node.Problems[listed].Reason, node.Problems[listed].Enforcing)
