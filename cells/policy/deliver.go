@@ -30,6 +30,8 @@ type deliverer struct {
 	changes statedb.ChangeIterator[*acceptedRow]
 	// revision is that of the accepted policies at the last round.
 	revision statedb.Revision
+	// caughtUp says that the sink has been given what the sources held at the start, as far as they answered.
+	caughtUp bool
 	// failed are the IDs of the changed policies that the sink has not taken.
 	failed     []string
 	deliveries latest.Value[delivery]
@@ -84,7 +86,7 @@ func (d *deliverer) run(ctx context.Context, health cell.Health) error {
 func (d *deliverer) round(ctx context.Context, txn statedb.ReadTxn) error {
 	began, view := time.Now(), d.tables.view(txn)
 	if _, delivered, _ := d.deliveries.Get(); !delivered {
-		// What the agent has already may be enough for labels, whatever becomes of the first change.
+		// What the agent has already is reported, whatever becomes of the first change.
 		d.announce(view, began, false)
 	}
 	d.releaseConfirmed(ctx, view)
@@ -93,6 +95,7 @@ func (d *deliverer) round(ctx context.Context, txn statedb.ReadTxn) error {
 		d.lag.changed(began)
 	}
 	err := d.apply(ctx, view, changed)
+	d.caughtUp = d.caughtUp || !view.awaited
 	before := d.announce(view, began, err == nil)
 	err = cmp.Or(err, d.sink.Tidy(ctx), d.stepper.saveMemory())
 	if d.sink.Receipt().Full != before.Full {
@@ -184,7 +187,7 @@ func (d *deliverer) announce(view view, at time.Time, applied bool) sink.Receipt
 	}
 	next := delivery{
 		Receipt: d.sink.Receipt(), policies: d.tables.enforced.NumObjects(d.tables.db.ReadTxn()),
-		problems: slices.Concat(view.unfinished, problems),
+		problems: slices.Concat(view.unfinished, problems), caughtUp: d.caughtUp,
 	}
 	if applied {
 		next.at, next.sources = at, view.applied

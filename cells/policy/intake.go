@@ -27,6 +27,9 @@ type intake struct {
 	unpublished map[string]struct{}
 	// full says that the node has, or has had, all that the sources hold.
 	full bool
+	// began is when the intake started, and removing says that a missing policy is in its grace period.
+	began    time.Time
+	removing bool
 }
 
 // source is the intake's state for one source.
@@ -34,6 +37,8 @@ type source struct {
 	ledger.Source
 	from store.Store
 	gate change.Gate
+	// answered says that its watch has listed it, or has failed.
+	answered bool
 	// failure is why its watch has ended, until it has been read again.
 	failure error
 }
@@ -41,7 +46,7 @@ type source struct {
 func newIntake(p *Policies, run agent.Run, stores kvstore.Connection, sources []ledger.Source, found sink.Found) *intake {
 	in := &intake{
 		Policies: p, ledger: ledger.New(run.Features, sources, found.Enforced),
-		sources: map[string]*source{}, unpublished: map[string]struct{}{}, full: found.Full,
+		sources: map[string]*source{}, unpublished: map[string]struct{}{}, full: found.Full, began: time.Now(),
 	}
 	for _, record := range found.Spare {
 		in.ledger.Adopt(record)
@@ -77,6 +82,7 @@ func (in *intake) run(ctx context.Context, updates <-chan update, health cell.He
 		if ctx.Err() != nil {
 			return nil
 		}
+		in.removing = err == nil && pause == graceLook
 		in.publish(now)
 		if in.reportFault(ctx, removing, err); err != nil {
 			health.Degraded("Nothing is removed", err)
@@ -97,7 +103,7 @@ func (in *intake) run(ctx context.Context, updates <-chan update, health cell.He
 }
 
 func (in *intake) take(u update) {
-	in.sources[u.Source].failure = u.err
+	in.sources[u.Source].answered, in.sources[u.Source].failure = true, u.err
 	if u.err != nil {
 		if in.ledger.Fail(u.Source, errors.Is(u.err, store.ErrDenied)) {
 			in.Log.Warn("Going on without a source that the credentials may not read; grant the right, or turn the source off", "source", u.Source)

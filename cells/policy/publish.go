@@ -11,6 +11,9 @@ import (
 	"github.com/netreap/netreap/pkg/report"
 )
 
+// longestRemovalWait keeps a stream of deletions from holding a starting node's labels back.
+const longestRemovalWait = 10 * time.Second
+
 // publish brings the tables up to the ledger in one transaction, but for the changes that are still being written.
 func (in *intake) publish(now time.Time) {
 	for _, id := range in.ledger.Touched() {
@@ -93,6 +96,7 @@ func (in *intake) sourceRow(s *source) sourceRow {
 	reading := in.ledger.Reading(s.Name)
 	row := sourceRow{Name: s.Name, Source: reading.State, Read: reading.Complete, Readable: reading.Complete && !reading.Skipped}
 	row.Store = s.from.Kind()
+	row.Awaited = !s.answered || in.removing && time.Since(in.began) < longestRemovalWait
 	if c, unfinished := s.gate.Unfinished(); unfinished {
 		row.Unfinished = report.Problem{
 			Source: s.Name, Key: s.Prefix, Enforcing: report.EnforcingLastGood,

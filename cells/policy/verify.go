@@ -25,6 +25,8 @@ type delivery struct {
 	sources  map[string]report.Source
 	policies int
 	problems []report.Problem
+	// caughtUp is false while the agent may have only what it had before the node was away, which is not enough for labels.
+	caughtUp bool
 }
 
 // verifier reports a delivery once the agent shows it. A rule in the agent is not yet in the datapath, so it asks for both.
@@ -62,7 +64,7 @@ func (v *verifier) verify(ctx context.Context, d delivery, newer <-chan struct{}
 	if err != nil {
 		return err
 	}
-	if ready, _, _ := v.ready.Get(); d.Full && ready != v.agent {
+	if ready, _, _ := v.ready.Get(); d.Full && d.caughtUp && ready != v.agent {
 		v.Log.Info("The agent has a full set of policies", "policies", d.policies)
 		v.ready.Set(v.agent)
 	}

@@ -13,6 +13,8 @@ type view struct {
 	resolve.Node
 	// full says that every source has been read.
 	full bool
+	// awaited says that labels should wait for some source.
+	awaited bool
 	// troubled are the IDs of the accepted policies that have a problem.
 	troubled   []string
 	applied    map[string]report.Source
@@ -25,6 +27,7 @@ func (t tables) view(txn statedb.ReadTxn) view {
 		if v.full = v.full && source.Read; source.Applied {
 			v.applied[source.Name] = source.Source
 		}
+		v.awaited = v.awaited || source.Awaited
 		if source.Unfinished.Reason != "" {
 			v.unfinished = append(v.unfinished, source.Unfinished)
 		}
