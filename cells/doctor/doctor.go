@@ -18,6 +18,7 @@ import (
 	"github.com/netreap/netreap/cells/nomad"
 	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/cells/status"
 	agentapi "github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/diagnose"
 	"github.com/netreap/netreap/pkg/latest"
@@ -47,6 +48,7 @@ type params struct {
 	Nomad    *nomadapi.Client
 	Board    *health.Board
 	Election *leader.Election
+	Report   *status.Report
 	Log      *slog.Logger
 	Jobs     job.Group
 }
@@ -96,7 +98,9 @@ func (d *Doctor) run(ctx context.Context, scope diagnose.Scope) diagnose.Report 
 			Skipped: []string{"everything else: ask the operator that owns the node, or use --local"},
 		}
 	}
-	return diagnose.Run(ctx, d.target, scope)
+	target := d.target
+	target.Own = d.in.Report.Current()
+	return diagnose.Run(ctx, target, scope)
 }
 
 // Findings are those of the operator's last check of itself.
@@ -145,6 +149,8 @@ func (d *Doctor) ailing(atLeast time.Duration) (names []string) {
 func (d *Doctor) round(ctx context.Context, scope diagnose.Scope) []diagnose.Finding {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
+	// Faults have their own metric and lines in the log, which end when they do.
+	scope.SkipFaults = true
 	return d.run(ctx, scope).Findings
 }
 

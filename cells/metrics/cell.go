@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/netreap/netreap/cells/internal/serve"
-	"github.com/netreap/netreap/cells/self"
 )
 
 // Cell serves health and metrics. They name no job, policy or address, so they need no token.
@@ -59,15 +58,9 @@ func register(config Config, sources sources, log *slog.Logger, jobs job.Group) 
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4}))
 	// A restart cures no dependency, so health does not depend on any.
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { readiness(w, sources.Self) })
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		readiness(w, sources.Self.Awaited(), sources.Report.Faults())
+	})
 	jobs.Add(serve.Job(flag, config.MetricsAddress, routes, log))
 	return nil
-}
-
-func readiness(w http.ResponseWriter, operator *self.Self) {
-	if awaited := operator.Awaited(); awaited != "" {
-		http.Error(w, "waiting for "+awaited, http.StatusServiceUnavailable)
-		return
-	}
-	_, _ = fmt.Fprintln(w, "ok")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/netreap/netreap/cells/housekeeping"
 	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/self"
+	"github.com/netreap/netreap/cells/status"
 	"github.com/netreap/netreap/pkg/diagnose"
 	"github.com/netreap/netreap/pkg/report"
 )
@@ -20,6 +21,7 @@ type sources struct {
 	cell.In
 
 	Self     *self.Self
+	Report   *status.Report
 	Sweeper  *housekeeping.Sweeper
 	Policies *policy.Policies
 	Doctor   *doctor.Doctor
@@ -33,9 +35,14 @@ type collector struct{ sources }
 func (*collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
-	s, m := c.Self.Status(), emitter(out)
+	s, faults, m := c.Self.Status(), countByKind(c.Report.Faults()), emitter(out)
 	m.gauge("build_info", "Always 1.", 1, "version", s.Report.Version, "agent_version", s.Report.Agent, "cluster_name", s.Cluster)
-	m.gauge("ready", "Whether /readyz succeeds.", number(s.Awaited == ""))
+	m.gauge("ready", "Whether /readyz succeeds.", number(s.Awaited == "" && len(faults) == 0))
+	for _, kind := range report.FaultKinds() {
+		cause, remedy := kind.Outline()
+		m.gauge("faults", "Reasons why packets on this node may disagree with the policies.", float64(faults[kind]), "kind", string(kind))
+		m.gauge("fault_info", "Always 1. It gives alerts the cause and the remedy of a kind of fault.", 1, "kind", string(kind), "cause", cause, "remedy", remedy)
+	}
 	m.gauge("leader", "Whether this operator leads the cluster.", number(s.Leading != nil), "cluster_name", s.Cluster)
 	for _, part := range s.Health {
 		m.gauge("component_up", "Whether a part of the operator works.", number(part.OK), "component", part.Name)

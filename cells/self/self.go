@@ -94,8 +94,8 @@ func (s *Self) timeLabels(ctx context.Context, _ cell.Health) error {
 	return nil
 }
 
-// Awaited names what keeps the operator from being ready, or is empty. A node is ready
-// when it can give labels, and --role cluster when it takes part in the election.
+// Awaited names what keeps a node from giving labels, or --role cluster from taking
+// part in the election. The operator is ready when that is empty and it has no fault.
 func (s *Self) Awaited() string {
 	if !s.in.Role.Node {
 		if !s.in.Election.Campaigning() {

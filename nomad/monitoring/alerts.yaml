@@ -10,12 +10,18 @@ groups:
           summary: "The operator at {{ $labels.instance }} does not answer"
           description: "Its node keeps enforcing, and gets no new labels or policies. See `nomad job status netreap`."
       - alert: NetreapNotReady
-        expr: netreap_ready == 0
+        expr: netreap_ready == 0 unless ignoring (kind) netreap_faults > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "The operator at {{ $labels.instance }} is not ready"
           description: "New allocations there have no network. Run `netreap doctor` on the node."
+      - alert: NetreapFault
+        expr: (netreap_faults > 0) * ignoring (cause, remedy) group_left (cause, remedy) netreap_fault_info
+        labels: {severity: critical}
+        annotations:
+          summary: "Packets at {{ $labels.instance }} may disagree with the policies: {{ $labels.cause }}"
+          description: "The remedy: {{ $labels.remedy }}. `netreap status` on the node has the details."
       - alert: NetreapEndpointsUnlabelled
         expr: netreap_label_lag_seconds > 60
         for: 2m

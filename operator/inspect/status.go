@@ -91,14 +91,27 @@ func writeHolds(p *page, holds []report.Hold) {
 	}
 }
 
+func writeFaults(p *page, node report.Node) {
+	for _, f := range node.Faults {
+		p.line("Fault:       [%s] on %s, %s: %s\n  Fix:       %s", string(f.Kind), node.Name, f.Subject, f.Cause, f.Remedy)
+	}
+	if more := node.FaultCount - len(node.Faults); more > 0 {
+		p.line("Fault:       %d more on %s: see its operator's log", more, node.Name)
+	}
+}
+
 func writeNode(p *page, node overview.Node) {
 	r := node.Report
 	p.line("Node:        %s, in cluster %s", cmp.Or(r.Name, "unknown"), cmp.Or(node.Cluster, "unknown"))
-	if node.Awaited == "" {
-		p.line("Operator:    %s, ready", r.Version)
-	} else {
+	switch {
+	case node.Awaited != "":
 		p.line("Operator:    %s, waiting for %s", r.Version, node.Awaited)
+	case len(r.Faults) > 0:
+		p.line("Operator:    %s, not ready: packets may disagree with the policies", r.Version)
+	default:
+		p.line("Operator:    %s, ready", r.Version)
 	}
+	writeFaults(p, r)
 	if r.Agent != "" {
 		p.line("Agent:       Cilium %s, with %d policies by %s", r.Agent, r.Policies, r.Delivery)
 	}
@@ -148,8 +161,11 @@ func writeCluster(p *page, c overview.Cluster) {
 
 	var nodes, policies, meta [][]string
 	for _, node := range c.Reports {
+		writeFaults(p, node)
 		state := "up to date"
 		switch {
+		case len(node.Faults) > 0:
+			state = strings.TrimSuffix("faulty; "+node.DeliveryError(), "; ")
 		case node.Error != "":
 			state = node.Error
 		case len(node.Holds) > 0:

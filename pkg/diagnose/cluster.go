@@ -64,8 +64,11 @@ func (r *run) checkNodes(cluster overview.Cluster) {
 		holds = slices.Clone(cluster.Leader.Holds)
 	}
 	for _, node := range cluster.Reports {
-		if node.Error != "" {
-			r.find(NodeNotUpToDate, "node "+node.Name, node.Error, "run `netreap doctor` there")
+		if node.Name != r.Own.Name {
+			r.findFaults(node)
+		}
+		if err := node.DeliveryError(); err != "" {
+			r.find(NodeNotUpToDate, "node "+node.Name, err, "run `netreap doctor` there")
 		}
 		holds = append(holds, node.Holds...)
 	}

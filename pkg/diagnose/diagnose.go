@@ -12,13 +12,14 @@ import (
 	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/pause"
+	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
 
 // Check names a kind of finding. The names are stable, for scripts and alerts.
 type Check string
 
-// The checks. docs/troubleshooting.md describes each.
+// The checks, besides one for each report.FaultKind. docs/troubleshooting.md describes each.
 const (
 	AgentUnreachable   Check = "agent-unreachable"
 	AgentVersion       Check = "agent-version"
@@ -75,6 +76,8 @@ type Target struct {
 	// Agent is nil for an operator that serves no node. Campaigns says that it may lead.
 	Agent     *agent.Client
 	Campaigns bool
+	// Own is the running operator's report, if it makes the checks. It is newer than the kvstore's copy, and needs no kvstore.
+	Own report.Node
 
 	KVStore, PolicyStore store.Settings
 	ClusterName          string
@@ -95,6 +98,8 @@ type Scope struct {
 	Chain bool
 	// Cluster reads all nodes, policies and identities.
 	Cluster bool
+	// SkipFaults leaves out the faults that nodes report, for a caller that would keep them after they are over.
+	SkipFaults bool
 }
 
 const (
@@ -110,11 +115,14 @@ type run struct {
 	Report
 	settings agent.Settings
 	counts   map[Check]int
+
+	skipFaults bool
 }
 
 // Run makes the checks.
 func Run(ctx context.Context, target Target, scope Scope) Report {
-	r := &run{Target: target, Report: Report{Findings: []Finding{}, Skipped: []string{}}, counts: map[Check]int{}}
+	r := &run{Target: target, Report: Report{Findings: []Finding{}, Skipped: []string{}}, counts: map[Check]int{}, skipFaults: scope.SkipFaults}
+	r.findFaults(r.Own)
 	agentAnswers := r.Agent != nil && r.checkAgent(ctx)
 	if scope.Node && r.Agent != nil {
 		r.checkHost(ctx)

@@ -43,6 +43,7 @@ func TestEachAlertFiresAlone(t *testing.T) {
 	cases := map[string]struct{ series, healthy, faulty string }{
 		"NetreapDown":                {`up{job="netreap"}`, "1", "0"},
 		"NetreapNotReady":            {`netreap_ready`, "1", "0"},
+		"NetreapFault":               {`netreap_faults{kind="rules-lost"}`, "0", "1"},
 		"NetreapEndpointsUnlabelled": {`netreap_label_lag_seconds`, "1", "90"},
 		"NetreapPolicyLag":           {`netreap_policy_lag_seconds`, "1", "90"},
 		"NetreapPolicyRefused":       {`netreap_policies_refused`, "0", "1"},
@@ -69,7 +70,7 @@ func TestEachAlertFiresAlone(t *testing.T) {
 
 	text := fmt.Sprintf("rule_files: [%q]\ntests:\n", path)
 	for _, firing := range alerts {
-		text += "- interval: 1m\n  input_series:\n"
+		text += "- interval: 1m\n  input_series:\n  - {series: 'netreap_fault_info{kind=\"rules-lost\"}', values: 1+0x20}\n"
 		for alert, c := range cases {
 			value := c.healthy
 			if alert == firing {
@@ -82,6 +83,32 @@ func TestEachAlertFiresAlone(t *testing.T) {
 `, firing)
 	}
 	promtool(t, "test", text)
+}
+
+// A fault also makes its node not ready, which must not raise a second alert with the wrong advice.
+func TestAFaultAlertsAtOnceWithItsRemedyAndClears(t *testing.T) {
+	path, err := filepath.Abs(shipped + "alerts.yaml")
+	require.NoError(t, err)
+	promtool(t, "test", fmt.Sprintf(`rule_files: [%q]
+tests:
+- interval: 1m
+  input_series:
+  - {series: 'netreap_ready{instance="one"}', values: 1 0+0x10 1}
+  - {series: 'netreap_faults{instance="one", kind="rules-lost"}', values: 0 1+0x10 0}
+  - {series: 'netreap_faults{instance="one", kind="stray-rules"}', values: 0+0x12}
+  - {series: 'netreap_fault_info{instance="one", kind="rules-lost", cause="it has none", remedy="restart it"}', values: 1+0x12}
+  - {series: 'netreap_fault_info{instance="one", kind="stray-rules", cause="it has more", remedy="move them"}', values: 1+0x12}
+  alert_rule_test:
+  - alertname: NetreapFault
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical, instance: one, kind: rules-lost, cause: it has none, remedy: restart it}
+      exp_annotations:
+        summary: "Packets at one may disagree with the policies: it has none"
+        description: %q
+  - {alertname: NetreapNotReady, eval_time: 10m}
+  - {alertname: NetreapFault, eval_time: 12m}
+`, path, "The remedy: restart it. `netreap status` on the node has the details."))
 }
 
 func TestDashboardQueriesParse(t *testing.T) {

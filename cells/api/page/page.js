@@ -1,4 +1,4 @@
-import { byId, count, fill } from "./dom.js";
+import { byId, count, el, fill } from "./dom.js";
 import { showMap } from "./map.js";
 import { showNodes, showPolicies } from "./tables.js";
 
@@ -30,7 +30,8 @@ async function load() {
     showPolicies(cluster);
     showNodes(cluster);
     showMap(await get("v1/map?" + new URLSearchParams({ namespace: byId("namespace").value })));
-    fill(notice);
+    const faulty = cluster.nodes.filter((node) => node.faults).length;
+    fill(notice, faulty > 0 && el("span", { className: "bad" }, `Packets on ${count(faulty, "node")} may disagree with the policies: see Nodes.`));
     document.body.dataset.state = "loaded";
   } catch (error) {
     fill(notice, error.message);

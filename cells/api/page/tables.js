@@ -38,13 +38,21 @@ export function showPolicies(cluster) {
   })));
 }
 
+// errors lists a node's faults, and then the rest of its error, which begins with the first of them.
+function errors(node) {
+  const faults = (node.faults ?? []).map((f) => `${f.subject}: ${f.cause}; ${f.remedy}`);
+  const unlisted = (node.faultCount ?? 0) - faults.length;
+  const rest = (node.error ?? "").slice(faults[0]?.length).trim();
+  return [...faults, unlisted > 0 && `And ${count(unlisted, "more fault")}: see its log`, rest].filter(Boolean);
+}
+
 export function showNodes(cluster) {
   const behind = new Set(cluster.behind);
   const held = (holds) => (holds ?? []).map((h) => note("warn", `Holds the removal of ${h.count} of ${h.of} ${h.kind}`));
   const reporting = cluster.nodes.map((node) => {
     const leads = cluster.leader?.name === node.name;
     const notes = [
-      node.error && note("bad", node.error),
+      ...errors(node).map((text) => note("bad", text)),
       behind.has(node.name) && note("warn", "Behind the stored policies"),
       node.problemCount && note("bad", `Refuses ${count(node.problemCount, "policy", "policies")}`),
       ...held(node.holds),

@@ -1,0 +1,25 @@
+package report
+
+// Outline is the cause and the remedy of any fault of the kind. It names no
+// job, policy or file, so it may be shown to a reader who has no token.
+func (k FaultKind) Outline() (cause, remedy string) {
+	switch k {
+	case FaultUnconfirmed:
+		return "the operator cannot find out what the agent enforces", "check that the agent runs and answers"
+	case FaultRulesLost:
+		return "the agent lacks rules that it was given, as when its policy directory was removed or replaced", "restart the agent"
+	case FaultStrayRules:
+		return "the agent has rules from a file that is not netreap's", "move that file out of the policy directory"
+	case FaultNotEnforcing:
+		return "the agent or an endpoint is set to drop nothing, as in audit mode", "turn that setting off"
+	case FaultEndpointStuck:
+		return "an endpoint does not take the agent's rules", "mend what the agent's log says of it, or correct the policy"
+	case FaultMapFull:
+		return "a workload's rules do not fit in its policy map", "allow it fewer peers or ports, or raise the agent's --bpf-policy-map-max"
+	case FaultUnlabelled:
+		return "a workload cannot be given its labels", "correct its job, and run it again"
+	case FaultLockedOut:
+		return "a host policy cut the node from its stores or from Nomad", "correct or delete that policy"
+	}
+	return "", ""
+}
