@@ -71,8 +71,8 @@ type cluster struct {
 
 	nomadServers []*lab.Daemon
 	proxies      map[*lab.Node]*agentProxy
-	// ruleless is true from the restart of an agent that keeps no rules, until convergence.
-	ruleless map[*lab.Node]*atomic.Bool
+	// exposed is set from a fault that may make the node's verdicts wrong, until convergence.
+	exposed map[*lab.Node]*atomic.Pointer[exposure]
 
 	webs                 []lab.Alloc
 	db, friend, stranger lab.Alloc
@@ -88,10 +88,11 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 	c := &cluster{
 		Lab: l, setup: s, result: newResult(), nomadServers: []*lab.Daemon{l.NomadServer},
 		policies: &policies{store: plainEtcd{l.Etcd}, random: rand.New(rand.NewPCG(seed, 1))},
-		proxies:  map[*lab.Node]*agentProxy{}, ruleless: map[*lab.Node]*atomic.Bool{}, born: map[string]endpoint{}, logRead: map[*lab.Node]int{},
+		proxies:  map[*lab.Node]*agentProxy{}, exposed: map[*lab.Node]*atomic.Pointer[exposure]{},
+		born: map[string]endpoint{}, logRead: map[*lab.Node]int{},
 	}
 	for _, node := range l.Nodes {
-		c.proxies[node], c.ruleless[node] = startAgentProxy(t, node), new(atomic.Bool)
+		c.proxies[node], c.exposed[node] = startAgentProxy(t, node), new(atomic.Pointer[exposure])
 	}
 	if slices.ContainsFunc(rounds, func(r round) bool { return r.has(rollingRestart) }) {
 		c.addNomadServers(t)
@@ -127,10 +128,10 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 	return c
 }
 
-// prepareNode gives the policy directory a small file system of its own, which a fault can fill.
+// prepareNode puts the policy directory in a small file system of its own, where a fault can fill or remove it.
 // It is the lab's Options.Range, the one hook that runs before the agent starts, and keeps the default range.
 func prepareNode(ctx context.Context, node *lab.Node) (netip.Prefix, error) {
-	_, err := node.Run(ctx, "mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", lab.PolicyDir)
+	_, err := node.Run(ctx, "sh", "-ec", `mount -t tmpfs -o size=4m tmpfs "$1"; mkdir "$2"`, "sh", filepath.Dir(lab.PolicyDir), lab.PolicyDir)
 	return node.Range, err
 }
 

@@ -20,9 +20,14 @@ import (
 const crowd = 120
 
 // command is the arguments of `netreap policy` on the hub.
-func (i injection) command(args ...string) []string {
-	args = slices.Concat([]string{"policy"}, args, []string{"--kvstore=etcd", "--kvstore-opts=etcd.address=" + lab.EtcdURL})
-	if i.setup.policies == lab.Consul {
+func (c *cluster) command(args ...string) []string {
+	return c.withStores(append([]string{"policy"}, args...)...)
+}
+
+// withStores adds the flags that name the stores.
+func (c *cluster) withStores(args ...string) []string {
+	args = slices.Concat(args, []string{"--kvstore=etcd", "--kvstore-opts=etcd.address=" + lab.EtcdURL})
+	if c.setup.policies == lab.Consul {
 		args = append(args, "--policy-store=consul", "--policy-store-opts=consul.address="+lab.ConsulAddr)
 	}
 	return args

@@ -53,6 +53,10 @@ func (i injection) restore(ctx context.Context) error {
 	if err == nil {
 		head, err = i.advance(ctx, head+100)
 	}
+	// The copy has the nodes' old reports, which agree with its old policies.
+	for _, node := range i.Nodes {
+		i.expose(node, ownProbes)
+	}
 	err = errors.Join(err, i.EtcdServer.Kill(), i.shell(ctx, i.Hub, "rm -r %[1]s; mv %[1]s.old %[1]s", data), i.EtcdServer.Start(ctx))
 	if err != nil {
 		return err

@@ -32,7 +32,9 @@ func (i injection) restart(ctx context.Context, d *lab.Daemon) error {
 }
 
 func (i injection) restartAgent(ctx context.Context) error {
-	i.ruleless[i.target].Store(i.setup.agent == lab.Cilium115)
+	if i.setup.agent == lab.Cilium115 {
+		i.expose(i.target, wholeNode)
+	}
 	if err := i.restart(ctx, i.target.Agent); err != nil {
 		i.result.breach(agentLives, "it does not start again: %v", err)
 	}

@@ -28,6 +28,12 @@ type kind struct {
 	claims []string
 	// onNode is true if it strikes one node, and needsConsul if it applies only with policies in Consul.
 	onNode, needsConsul bool
+	// agent is the only one that it applies to, if it is set.
+	agent lab.Version
+	// alone gives it a round to itself.
+	alone bool
+	// mutes says that it can keep a node from changing its report, which then lives as long as its lease.
+	mutes bool
 }
 
 // injection is a step on a cluster.
@@ -35,6 +41,8 @@ type injection struct {
 	*cluster
 	step
 	target *lab.Node
+	// together is the step's round.
+	together round
 }
 
 func allKinds(policyStore lab.Store) []kind {
@@ -45,21 +53,27 @@ func allKinds(policyStore lab.Store) []kind {
 		return kind{name: name, inject: inject, claims: claims}
 	}
 	withConsul := func(k kind) kind { k.needsConsul = true; return k }
+	muting := func(k kind) kind { k.mutes = true; return k }
+	// A harm is timed in every place that shows it, so no other fault may be in the way. See injection.suffer.
+	harmful := func(name string, inject func(injection, context.Context) error) kind {
+		return kind{name: name, inject: inject, onNode: true, alone: true}
+	}
+	only := func(agent lab.Version, k kind) kind { k.agent = agent; return k }
 	nomadPorts := []uint16{lab.NomadRPCPort, nomadServerPort(1, lab.NomadRPCPort), nomadServerPort(2, lab.NomadRPCPort)}
 	return []kind{
-		onNode("operator-killed", injection.killOperator, "operator NODE"),
-		onNode("operator-killed-writing", injection.killOperatorWriting, "operator NODE"),
-		onNode("bad-policy-store-down", injection.restartOnBadPolicy, "operator NODE", string(policyStore), "content"),
+		muting(onNode("operator-killed", injection.killOperator, "operator NODE")),
+		muting(onNode("operator-killed-writing", injection.killOperatorWriting, "operator NODE")),
+		muting(onNode("bad-policy-store-down", injection.restartOnBadPolicy, "operator NODE", string(policyStore), "content")),
 
 		onNode("agent-restarted", injection.restartAgent),
 		// Never by SIGKILL, after which Nomad itself fails every allocation whose network it had not saved yet.
 		onNode("nomad-client-restarted", func(i injection, ctx context.Context) error { return i.target.NomadClient.Restart(ctx) }),
-		onHub("etcd-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.EtcdServer) }, "etcd"),
+		muting(onHub("etcd-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.EtcdServer) }, "etcd")),
 		withConsul(onHub("consul-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.ConsulServer) }, "consul")),
 		onHub(rollingRestart, injection.rollNomadServers),
 
-		onNode("etcd-refusing", partition(reject, lab.EtcdPort)),
-		onNode("etcd-silent", partition(drop, lab.EtcdPort)),
+		muting(onNode("etcd-refusing", partition(reject, lab.EtcdPort))),
+		muting(onNode("etcd-silent", partition(drop, lab.EtcdPort))),
 		withConsul(onNode("consul-refusing", partition(reject, lab.ConsulPort))),
 		withConsul(onNode("consul-silent", partition(drop, lab.ConsulPort))),
 		onNode("nomad-refusing", partition(reject, nomadPorts...)),
@@ -67,20 +81,30 @@ func allKinds(policyStore lab.Store) []kind {
 		onNode("agent-refusing", insteadOfAgent((*agentProxy).hangUp), "proxy NODE"),
 		onNode("agent-silent", insteadOfAgent((*agentProxy).stall), "proxy NODE"),
 
-		onNode("etcd-compacted", injection.compact, "etcd"),
-		onHub(restored, injection.restore, "etcd", "content"),
+		muting(onNode("etcd-compacted", injection.compact, "etcd")),
+		muting(onHub(restored, injection.restore, "etcd", "content")),
 		onHub(wiped, injection.wipe, "content"),
 		onHub(nearlyWiped, injection.wipeAllButOne, "content"),
 		onHub(fewWiped, injection.wipeFew, "content"),
 		onHub("token-revoked", injection.revoke),
 
 		onNode("directory-full", onDirectory("cat /dev/zero >%[1]s/.filler || test -s %[1]s/.filler", "rm %s/.filler"), "directory NODE"),
-		onNode("directory-read-only", onDirectory("mount -o remount,ro %s", "mount -o remount,rw %s"), "directory NODE"),
+		onNode("directory-read-only", onDirectory("mount -o remount,ro %s/..", "mount -o remount,rw %s/.."), "directory NODE"),
 		onNode("agent-429", insteadOfAgent(answer(http.StatusTooManyRequests)), "proxy NODE"),
 		onNode("agent-500", insteadOfAgent(answer(http.StatusInternalServerError)), "proxy NODE"),
 		onHub("policy-burst", injection.burst, "content"),
 		onHub("change-spans-policies", func(i injection, ctx context.Context) error { return i.applySpanning(ctx, nil) }, "content"),
 		onHub("apply-killed", injection.killApply, "content"),
+
+		only(lab.Cilium120, harmful("directory-removed", loseDirectory("rm -r $dir"))),
+		only(lab.Cilium120, harmful("directory-replaced", loseDirectory("cp -a $dir copy; rm -r $dir; mv copy $dir"))),
+		only(lab.Cilium120, harmful("stray-backup", injection.leaveBackup)),
+		only(lab.Cilium120, harmful("stray-file", injection.leaveForeignFile)),
+		only(lab.Cilium115, harmful("rules-deleted", injection.deleteRules)),
+		only(lab.Cilium115, harmful("rules-deleted-for-good", injection.deleteRulesForGood)),
+		harmful("audit-mode", injection.auditAgent),
+		harmful("audit-mode-endpoint", injection.auditEndpoint),
+		harmful("audit-mode-at-start", injection.auditFromStart),
 	}
 }
 

@@ -71,7 +71,7 @@ func kindsOf(t *testing.T, s setup, names ...string) []kind {
 		require.True(t, slices.ContainsFunc(kinds, func(k kind) bool { return k.name == name }), "there is no kind of fault %q: see docs/faults.md", name)
 	}
 	kinds = slices.DeleteFunc(kinds, func(k kind) bool {
-		return (k.needsConsul && s.policies != lab.Consul) || (len(names) > 0 && !slices.Contains(names, k.name))
+		return (k.needsConsul && s.policies != lab.Consul) || cmp.Or(k.agent, s.agent) != s.agent || (len(names) > 0 && !slices.Contains(names, k.name))
 	})
 	if len(kinds) == 0 {
 		t.Skipf("none of %q applies to %s", names, s.name)

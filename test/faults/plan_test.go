@@ -47,7 +47,7 @@ func (r round) has(name string) bool {
 
 func (r round) admits(next step) bool {
 	return !slices.ContainsFunc(r, func(s step) bool {
-		return slices.ContainsFunc(s.claims(), func(claim string) bool { return slices.Contains(next.claims(), claim) })
+		return s.kind.alone || next.kind.alone || slices.ContainsFunc(s.claims(), func(claim string) bool { return slices.Contains(next.claims(), claim) })
 	})
 }
 

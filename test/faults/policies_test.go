@@ -26,7 +26,7 @@ const (
 
 	// Each policy opens a port of its own on web, so that a probe tells whether it is in force.
 	friendPort, guestPort, fragilePort, renamedPort, burstPort uint16 = 8080, 8081, 8082, 8083, 8999
-	firstToggled, firstFiller, firstMarker                     uint16 = 9000, 9100, 20000
+	worldPort, firstToggled, firstFiller, firstMarker          uint16 = 8084, 9000, 9100, 20000
 	firstDenied, firstAllowed, unrelatedPort, firstCrowd       uint16 = 9200, 9210, 9220, 9300
 
 	// The fillers make a wiped prefix exceed the limit on removals.
@@ -59,6 +59,8 @@ type policies struct {
 	side uint16
 	// applying leaves the spanning policies, and the journal of changes, to `netreap policy`.
 	applying bool
+	// extra is the policies of the fault at hand.
+	extra map[string]string
 }
 
 // spanning is pairs of policies that cover two ports between them. With one of each side, a port is left out.
@@ -93,8 +95,8 @@ func (p *policies) wanted() map[string]string {
 		// This one is rewritten at each change of the marker, while probes rely on it.
 		standing + "web": fmt.Sprintf(`[{"endpointSelector": %s, "ingress": [
 			{"fromEndpoints": [%s], "toPorts": [{"ports": [{"port": "%d", "protocol": "TCP"}]}]},
-			{"fromEntities": ["world"], "toPorts": [{"ports": [{"port": "%d", "protocol": "TCP"}]}]}]}]`,
-			job("web"), job("friend"), friendPort, firstMarker+p.marker),
+			{"fromEntities": ["world"], "toPorts": [{"ports": [{"port": "%d", "protocol": "TCP"}, {"port": "%d", "protocol": "TCP"}]}]}]}]`,
+			job("web"), job("friend"), friendPort, worldPort, firstMarker+p.marker),
 		standing + "db": fmt.Sprintf(`[{"endpointSelector": %s, "ingress": [{"fromEntities": ["all"]}], "ingressDeny": [{"fromEndpoints": [%s]}]}]`,
 			job("db"), job("stranger")),
 		standing + "from-guests":           allow(job("web"), role("guest"), guestPort),
@@ -106,6 +108,7 @@ func (p *policies) wanted() map[string]string {
 		want[fragile] = want[fragile][:len(want[fragile])/2]
 	}
 	maps.Copy(want, p.spare())
+	maps.Copy(want, p.extra)
 	if !p.applying {
 		maps.Copy(want, p.spanning())
 	}

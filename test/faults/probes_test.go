@@ -23,6 +23,20 @@ type probe struct {
 
 func (p probe) expectation() lab.Expectation { return lab.Expect(p.from, p.to, p.port, p.allowed) }
 
+// source is the node that the probe leaves, or nil for the hub.
+func (p probe) source() *lab.Node {
+	switch from := p.from.(type) {
+	case lab.Alloc:
+		return from.Node
+	case *lab.Node:
+		return from
+	}
+	return nil
+}
+
+// local says that no node but the target's has a say in the verdict.
+func (p probe) local() bool { return p.source() == nil || p.source() == p.to.Node }
+
 func checkAll(probes []probe) error {
 	want := make([]lab.Expectation, len(probes))
 	for i, p := range probes {
@@ -45,16 +59,18 @@ func (c *cluster) watch(ctx context.Context, probes ...probe) (stop func()) {
 	return func() { cancel(); all.Wait() }
 }
 
-// judge probes once. A wrong verdict is a breach, unless the target's agent was without rules at its start or end.
+// judge probes once. A wrong verdict is a breach, unless a fault excused it at its start or end.
 func (c *cluster) judge(p probe) {
-	ruleless := c.ruleless[p.to.Node]
-	excused := ruleless.Load()
+	sent, excused := time.Now(), c.excuses(p)
 	err := p.expectation().Check()
 	c.result.probes.Add(1)
 	switch {
 	case err == nil:
-	case excused || ruleless.Load():
+	case excused || c.excuses(p):
 		c.result.excused.Add(1)
+		if e := c.exposed[p.to.Node].Load(); e != nil && p.local() {
+			e.wrongSince.CompareAndSwap(nil, &sent)
+		}
 	case p.allowed:
 		c.result.breach(allowedPasses, "%v", err)
 	default:
@@ -73,6 +89,7 @@ func (c *cluster) standingProbes() []probe {
 		{c.friend, c.db, friendPort, true}, {c.stranger, c.db, friendPort, false},
 		{c.friend, c.db, firstDenied, false}, {c.friend, c.db, firstDenied + 1, false},
 		{c.friend, far, firstAllowed, true}, {c.friend, far, firstAllowed + 1, true},
+		{c.Hub, near, worldPort, true}, {c.Hub, far, worldPort, true},
 	}
 }
 

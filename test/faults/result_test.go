@@ -20,13 +20,18 @@ const (
 	aliveStays      invariant = "nothing alive is removed"
 	agentLives      invariant = "the agent never crashes"
 	converges       invariant = "all converges within 30 s"
+	harmShows       invariant = "a harm is mended or shown within 30 s, and clears"
+	greenIsTrue     invariant = "a node that is called enforcing is"
+	policiesFirst   invariant = "a node without rules gives no labels"
 )
 
 // result is what a run saw. It is safe for concurrent use.
 type result struct {
 	probes, policyChanges, jobs atomic.Int64
-	// excused counts wrong verdicts from an agent that has restarted with no rules.
+	// excused counts wrong verdicts on an exposed node.
 	excused atomic.Int64
+	// greens counts the times that `policy status` called a node enforcing, and greenProbes the probes that followed.
+	greens, greenProbes atomic.Int64
 
 	mu       sync.Mutex
 	round    string
@@ -34,6 +39,10 @@ type result struct {
 	sizes    map[int]int
 	settling []time.Duration
 	breaches []*breach
+	// harms says what came of each, and how soon.
+	harms []string
+	// longestLie is the longest time for which a node was called enforcing while its verdicts were wrong, by what is allowed.
+	longestLie map[time.Duration]time.Duration
 }
 
 // breach is one invariant broken in one round.
@@ -45,7 +54,7 @@ type breach struct {
 }
 
 func newResult() *result {
-	return &result{round: "before any fault", injected: map[string]int{}, sizes: map[int]int{}}
+	return &result{round: "before any fault", injected: map[string]int{}, sizes: map[int]int{}, longestLie: map[time.Duration]time.Duration{}}
 }
 
 func (r *result) update(change func()) {
@@ -95,7 +104,14 @@ func (r *result) String() string {
 		line("convergence: median %.1f s, longest %.1f s", times[len(times)/2].Seconds(), times[len(times)-1].Seconds())
 	}
 	if n := r.excused.Load(); n > 0 {
-		line("%d wrong verdicts while a restarted Cilium 1.15 had lost its rules", n)
+		line("%d wrong verdicts under a harm, or while a restarted Cilium 1.15 had lost its rules", n)
+	}
+	for _, harm := range r.harms {
+		line("%s", harm)
+	}
+	line("%d times a node was called enforcing, and %d probes followed", r.greens.Load(), r.greenProbes.Load())
+	for _, allowed := range []time.Duration{toNotice, toNotice + lease} {
+		line("that was wrong for at most %.1f s where %.0f s are allowed", r.longestLie[allowed].Seconds(), allowed.Seconds())
 	}
 	line("%d breaches of an invariant", len(r.breaches))
 	for _, b := range r.breaches {

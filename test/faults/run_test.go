@@ -39,6 +39,7 @@ func (c *cluster) run(t *testing.T, rounds []round, stopAtBreach bool) *result {
 	defer cancel()
 	_ = lab.Await(warm, "the first verdicts", func() error { return checkAll(c.standingProbes()) })
 	defer c.watch(ctx, c.standingProbes()...)()
+	defer c.watchStatus(ctx)()
 
 	var current, last guest
 	defer func() { current.unwatch(); last.unwatch() }()
@@ -80,8 +81,8 @@ func (c *cluster) settle(ctx context.Context, r round, ended time.Time, started 
 	if !ok {
 		return policies, false
 	}
-	for _, ruleless := range c.ruleless {
-		ruleless.Store(false)
+	for _, exposed := range c.exposed {
+		exposed.Store(nil)
 	}
 	if current.since.After(ended) {
 		ended = current.since
@@ -97,7 +98,7 @@ func (c *cluster) play(ctx context.Context, r round) (ended time.Time, err error
 	for _, s := range r {
 		faults.Go(func() error {
 			pause.For(ctx, s.delay)
-			if err := s.kind.inject(injection{c, s, c.Nodes[s.node]}, ctx); err != nil {
+			if err := s.kind.inject(injection{c, s, c.Nodes[s.node], r}, ctx); err != nil {
 				return fmt.Errorf("injecting %s: %w", s, err)
 			}
 			c.result.update(func() { c.result.injected[s.kind.name]++ })
