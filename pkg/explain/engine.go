@@ -7,13 +7,10 @@ package explain
 
 import (
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"strconv"
-	"sync"
 
-	"github.com/cilium/cilium/pkg/identity"
 	"github.com/cilium/cilium/pkg/labels"
 	"github.com/cilium/cilium/pkg/policy/types"
 	"github.com/cilium/cilium/pkg/policy/utils"
@@ -38,24 +35,15 @@ func (o Origin) String() string {
 	return fmt.Sprintf("policy %q, [%d].%s[%d]", o.Policy, o.Rule, o.Section, o.Entry)
 }
 
-// Engine answers for one set of policies. It is safe for concurrent use, and
-// remembers each peer that it is asked about.
+// Engine answers for one set of policies. It is safe for concurrent use.
 type Engine struct {
-	logger  *slog.Logger
 	entries types.PolicyEntries
 	origins []Origin
-
-	mu         sync.Mutex
-	members    map[string]*member
-	identities identity.IdentityMap
 }
 
 // New loads policies, by name. What the newest agent cannot enforce is narrowed, as it is on a node.
 func New(policies map[string]policy.Rules) (*Engine, error) {
-	e := &Engine{logger: slog.New(slog.DiscardHandler), members: map[string]*member{}, identities: identity.IdentityMap{}}
-	identity.IterateReservedIdentities(func(id identity.NumericIdentity, reserved *identity.Identity) {
-		e.identities[id] = reserved.LabelArray
-	})
+	e := &Engine{}
 	for _, name := range slices.Sorted(maps.Keys(policies)) {
 		if err := e.add(name, policies[name]); err != nil {
 			return nil, fmt.Errorf("policy %q: %w", name, err)
@@ -66,7 +54,7 @@ func New(policies map[string]policy.Rules) (*Engine, error) {
 
 // add gives each entry a rule of its own, since Cilium names rules and not entries.
 func (e *Engine) add(name string, rules policy.Rules) error {
-	first := len(e.origins)
+	origin := len(e.origins)
 	var single policy.Rules
 	for i, rule := range rules.Narrow(policy.Newest()) {
 		var one policy.Rule
@@ -87,14 +75,19 @@ func (e *Engine) add(name string, rules policy.Rules) error {
 			}
 		}
 	}
-	parsed, err := policy.ReadManifest(single.ForDirectory().Manifest("explain"), policy.Newest())
-	if err != nil {
-		return err
+	// Reading a manifest takes many times its size in memory.
+	const rulesAtOnce = 50
+	for some := range slices.Chunk(single.ForDirectory(), rulesAtOnce) {
+		parsed, err := policy.ReadManifest(some.Manifest("explain"), policy.Newest())
+		if err != nil {
+			return err
+		}
+		for _, rule := range parsed {
+			rule.Labels = labels.LabelArray{labels.NewLabel(originLabel, strconv.Itoa(origin), labels.LabelSourceUnspec)}
+			origin++
+		}
+		e.entries = append(e.entries, utils.RulesToPolicyEntries(parsed)...)
 	}
-	for i, rule := range parsed {
-		rule.Labels = labels.LabelArray{labels.NewLabel(originLabel, strconv.Itoa(first+i), labels.LabelSourceUnspec)}
-	}
-	e.entries = append(e.entries, utils.RulesToPolicyEntries(parsed)...)
 	return nil
 }
 

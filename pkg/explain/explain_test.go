@@ -111,9 +111,9 @@ func TestAccess(t *testing.T) {
 		{"other", "db", "[100-200/tcp 53/udp]"},
 		{"db", "web", "[1-65535/tcp 1-65535/udp 1-65535/sctp]"},
 	} {
-		open, err := e.access(job(c[0]), job(c[1]))
+		matrix, err := e.Matrix(t.Context(), []Peer{job(c[0]), job(c[1])})
 		require.NoError(t, err)
-		assert.Equal(t, c[2], fmt.Sprint(open))
+		assert.Equal(t, c[2], fmt.Sprint([]PortRange(matrix.At(0, 1))))
 	}
 }
 
@@ -128,21 +128,19 @@ func TestAgreesWithLookupFlow(t *testing.T) {
 			texts = append(texts, "{endpointSelector: "+pick(of("a"), of("b"))+", "+section+"Endpoints: ["+pick(of("a"), of("b"), "{}")+"]"+ports+"}]}")
 		}
 		e := engine(t, texts...)
-		open, err := e.access(job("a"), job("b"))
-		require.NoError(t, err)
-		from, to, err := e.ends(job("a"), job("b"))
-		require.NoError(t, err)
-		ids := identitymanager.NewIDManager(e.logger)
-		repo := cilium.NewPolicyRepository(e.logger, e.identities, nil, nil, ids, testpolicy.NewPolicyMetricsNoop())
-		repo.GetSubjectSelectorCache().UpdateIdentities(e.identities, nil, new(sync.WaitGroup))
+		o := newOracle(t, e, job("a"), job("b"))
+		open, from, to := o.access(0, 1), o.members[0], o.members[1]
+		ids := identitymanager.NewIDManager(discard())
+		repo := cilium.NewPolicyRepository(discard(), o.identities, nil, nil, ids, testpolicy.NewPolicyMetricsNoop())
+		repo.GetSubjectSelectorCache().UpdateIdentities(o.identities, nil, new(sync.WaitGroup))
 		repo.MustAddPolicyEntries(e.entries)
 		for port := uint16(1); port < 10; port++ {
-			want, _, _, err := cilium.LookupFlow(e.logger, repo, ids, types.Flow{From: from.identity, To: to.identity, Proto: u8proto.TCP, Dport: port})
+			want, _, _, err := cilium.LookupFlow(discard(), repo, ids, types.Flow{From: from.identity, To: to.identity, Proto: u8proto.TCP, Dport: port})
 			require.NoError(t, err)
 			got := explain(t, e, job("a"), job("b"), port)
 			assert.Equal(t, want.Egress == types.DecisionAllowed, got.Egress.Allowed, "%d %s", port, texts)
 			assert.Equal(t, want.Ingress == types.DecisionAllowed, got.Ingress.Allowed, "%d %s", port, texts)
-			assert.Equal(t, got.Allowed(), slices.ContainsFunc(open, func(r PortRange) bool { return r.Protocol == "TCP" && r.First <= port && port <= r.Last }))
+			assert.Equal(t, got.Allowed(), open.has(u8proto.TCP, port))
 		}
 	}
 }
@@ -162,9 +160,9 @@ func TestBadQuestions(t *testing.T) {
 	require.ErrorContains(t, err, "port 0")
 	_, err = e.Explain(job("a"), job("b"), 8, "icmp")
 	require.ErrorContains(t, err, "use tcp, udp or sctp")
-	_, err = e.access(job("a"), Peer{})
+	_, err = e.Explain(job("a"), Peer{}, 80, "tcp")
 	require.ErrorContains(t, err, "the destination: give either labels or an address")
-	_, err = e.access(Peer{Labels: []string{"nomad:=a"}}, job("a"))
+	_, err = e.Matrix(t.Context(), []Peer{{Labels: []string{"nomad:=a"}}})
 	require.ErrorContains(t, err, "has no key")
 }
 

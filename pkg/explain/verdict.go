@@ -31,34 +31,6 @@ type Decision struct {
 // Default says whether no entry matched.
 func (d Decision) Default() bool { return len(d.By) == 0 }
 
-// end is one member's policy map, asked about the other member.
-type end struct {
-	*member
-	key types.Key
-}
-
-func (e *Engine) ends(from, to Peer) (egress, ingress end, err error) {
-	source, err := e.member(from)
-	if err != nil {
-		return end{}, end{}, fmt.Errorf("the source: %w", err)
-	}
-	destination, err := e.member(to)
-	if err != nil {
-		return end{}, end{}, fmt.Errorf("the destination: %w", err)
-	}
-	return end{source, types.EgressKey().WithIdentity(destination.identity.ID)},
-		end{destination, types.IngressKey().WithIdentity(source.identity.ID)},
-		errors.Join(e.resolve(source, destination), e.resolve(destination, source))
-}
-
-func (n end) allows(protocol u8proto.U8proto, port uint16) bool {
-	if !n.governed {
-		return true
-	}
-	entry, _, _ := n.policy.Lookup(n.key.WithPortProto(protocol, port))
-	return !entry.IsDeny()
-}
-
 // Explain decides a connection to a port. The protocol is TCP, UDP or SCTP, in either case.
 func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (Verdict, error) {
 	proto, err := u8proto.ParseProtocol(protocol)
@@ -68,17 +40,24 @@ func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (Verdict, 
 	if port == 0 {
 		return Verdict{}, errors.New("port 0 is not allowed: use 1 to 65535")
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	egress, ingress, err := e.ends(from, to)
+	source, err := newMember(from)
 	if err != nil {
+		return Verdict{}, fmt.Errorf("the source: %w", err)
+	}
+	destination, err := newMember(to)
+	if err != nil {
+		return Verdict{}, fmt.Errorf("the destination: %w", err)
+	}
+	egress, errEgress := newEnd(e.entries, source, destination, port, types.EgressKey())
+	ingress, errIngress := newEnd(e.entries, destination, source, port, types.IngressKey())
+	if err := errors.Join(errEgress, errIngress); err != nil {
 		return Verdict{}, err
 	}
 	return Verdict{e.decide(egress, proto, port), e.decide(ingress, proto, port)}, nil
 }
 
 func (e *Engine) decide(n end, protocol u8proto.U8proto, port uint16) Decision {
-	if !n.governed {
+	if n.policy == nil {
 		return Decision{Allowed: true}
 	}
 	entry, meta, _ := n.policy.Lookup(n.key.WithPortProto(protocol, port))
