@@ -59,7 +59,7 @@ func routes(in sources) http.Handler {
 		if err != nil {
 			return overview.Cluster{}, err
 		}
-		return stores.Read(r.Context())
+		return stores.ReadWithoutRules(r.Context())
 	})))
 	mux.Handle("GET /v1/map", heavy(turn, answer(func(r *http.Request) (overview.Map, error) {
 		stores, err := in.stores()

@@ -57,7 +57,7 @@ func readCluster(cmd *cobra.Command, survey *manage.Survey) (overview.Cluster, e
 	if err != nil {
 		return overview.Cluster{}, err
 	}
-	return stores.Read(cmd.Context())
+	return stores.ReadWithoutRules(cmd.Context())
 }
 
 func troubled(node report.Node) bool {

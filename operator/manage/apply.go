@@ -99,6 +99,7 @@ func diffCommand() *cobra.Command {
 		Example: "  netreap policy diff --prune policies/",
 	}
 	c, in, output := SurveyFlags(cmd), inputFlags(cmd), cli.OutputFlag(cmd)
+	mostPairs := pairsFlag(cmd, output)
 	cmd.RunE = c.run(func(cmd *cobra.Command, args []string) error {
 		policies, p, err := in.plan(cmd, c.Connection, args)
 		if err != nil {
@@ -123,7 +124,7 @@ func diffCommand() *cobra.Command {
 		var effect *access
 		if len(p.Edits) > 0 {
 			// Whoever may write policies need not be able to read the agents' kvstore.
-			if effect, err = c.accessAfter(cmd.Context(), policies, p); err != nil {
+			if effect, err = c.accessAfter(cmd.Context(), policies, p, mostPairs()); err != nil {
 				warn(cmd, "access", "cannot tell which jobs gain or lose it: "+err.Error())
 			} else {
 				warn(cmd, "access", slices.DeleteFunc(slices.Clone(effect.Doubts), result.namesAsUnfinished)...)
@@ -133,7 +134,10 @@ func diffCommand() *cobra.Command {
 			outcome
 			Access *access `json:"access,omitempty"`
 		}{result, effect}
-		if err := cli.Show(cmd, output, both, text.String()+effect.String()); err != nil || !differs {
+		if !output.JSON() {
+			text.WriteString(effect.String())
+		}
+		if err := cli.Show(cmd, output, both, text.String()); err != nil || !differs {
 			return err
 		}
 		return cli.ErrReported

@@ -25,7 +25,7 @@ func (r *run) checkCluster(ctx context.Context, stores overview.Stores) {
 			r.find(RangesOverlap, "address ranges", overlap, "start each agent with the --ipv4-range that `netreap ipam claim` prints on its node")
 		}
 	}
-	cluster, err := stores.Read(ctx)
+	cluster, err := stores.ReadWithoutRules(ctx)
 	if err != nil {
 		r.skip("the nodes, policies and identities", err)
 		return

@@ -2,15 +2,23 @@ package overview
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
-// maxCompared keeps the two matrices of Changes within a few hundred megabytes.
-const maxCompared = 4000
+const (
+	// maxClasses keeps the two matrices of a Comparison within a few hundred megabytes. One class is Outside's.
+	maxClasses = 4000 + 1
+	// maxListed bounds a list of changes, which grows with the square of the workloads.
+	maxListed = maxClasses * maxClasses
+)
 
 // Outside stands for the addresses outside the cluster that no CIDR or DNS rule names.
 const Outside = "outside"
@@ -25,31 +33,119 @@ type Change struct {
 
 // Changes compares the access between workloads, and to and from Outside, under two sets of policies.
 func Changes(ctx context.Context, before, after map[string]policy.Rules, workloads []Workload) ([]Change, error) {
-	if len(workloads) > maxCompared {
-		return nil, fmt.Errorf("%d workloads run, and only %d can be compared: use `netreap explain -f`", len(workloads), maxCompared)
-	}
-	old, err := reach(ctx, before, workloads)
+	c, err := Compare(ctx, before, after, workloads)
 	if err != nil {
 		return nil, err
 	}
-	next, err := reach(ctx, after, workloads)
+	return c.First(c.Pairs)
+}
+
+// Comparison knows which pairs gain or lose access, without holding a list of them.
+type Comparison struct {
+	// Pairs counts them.
+	Pairs int
+
+	names     []string
+	old, next *explain.Access
+	// same gives, for each of old's sets of ports, the index of the equal one of next's, or -1.
+	same []int32
+	// changedFrom counts the pairs by the classes of their source.
+	changedFrom map[classes]int
+}
+
+// classes are a workload's class under each set of policies.
+type classes struct{ old, next int32 }
+
+// Compare is Changes for a caller that may not want them all.
+func Compare(ctx context.Context, before, after map[string]policy.Rules, workloads []Workload) (*Comparison, error) {
+	c := &Comparison{names: append(distinctNames(workloads), Outside), changedFrom: map[classes]int{}}
+	var both errgroup.Group
+	both.Go(func() (err error) { c.old, err = accessUnder(ctx, before, workloads); return err })
+	both.Go(func() (err error) { c.next, err = accessUnder(ctx, after, workloads); return err })
+	if err := both.Wait(); errors.Is(err, explain.ErrTooManyClasses) {
+		return nil, fmt.Errorf("the policies tell more than %d of the %d running workloads apart, which is too many to compare: use `netreap explain -f`", maxClasses-1, len(workloads))
+	} else if err != nil {
+		return nil, err
+	}
+	indexes := map[string]int32{}
+	for i, ports := range c.next.Classes.Ports {
+		indexes[ports.String()] = int32(i) + 1
+	}
+	for _, ports := range c.old.Classes.Ports {
+		c.same = append(c.same, indexes[ports.String()]-1)
+	}
+	c.count()
+	return c, nil
+}
+
+func accessUnder(ctx context.Context, policies map[string]policy.Rules, workloads []Workload) (*explain.Access, error) {
+	s, err := newSurvey(workloads)
 	if err != nil {
 		return nil, err
 	}
-	names := make([]string, len(workloads), len(workloads)+1)
-	for i, w := range workloads {
-		names[i] = w.NameAmong(workloads)
+	for _, name := range slices.Sorted(maps.Keys(policies)) {
+		if _, err := s.add(name, policies[name]); err != nil {
+			return nil, err
+		}
 	}
-	names = append(names, Outside)
-	changes := []Change{}
-	for from := range names {
-		for to := range names {
-			was, is := old.At(from, to), next.At(from, to)
-			if slices.Equal(was, is) {
-				continue
+	return s.Access(ctx, maxClasses)
+}
+
+func (c *Comparison) classesOf(i int) classes { return classes{c.old.Class[i], c.next.Class[i]} }
+
+func (c *Comparison) differs(from, to classes) bool {
+	return c.same[c.old.Classes.Cells[from.old][to.old]] != c.next.Classes.Cells[from.next][to.next]
+}
+
+// count compares one workload of each kind.
+func (c *Comparison) count() {
+	var kinds []classes
+	var sizes []int
+	at := map[classes]int{}
+	for i := range c.names {
+		kind := c.classesOf(i)
+		if _, seen := at[kind]; !seen {
+			at[kind], kinds, sizes = len(kinds), append(kinds, kind), append(sizes, 0)
+		}
+		sizes[at[kind]]++
+	}
+	for i, from := range kinds {
+		changed := 0
+		for j, to := range kinds {
+			if c.differs(from, to) {
+				changed += sizes[j]
 			}
-			changes = append(changes, Change{names[from], names[to], is.Without(was), was.Without(is)})
+		}
+		c.changedFrom[from], c.Pairs = changed, c.Pairs+changed*sizes[i]
+	}
+}
+
+// First lists at most that many changes, by source and then destination.
+func (c *Comparison) First(most int) ([]Change, error) {
+	if most = min(most, c.Pairs); most > maxListed {
+		return nil, fmt.Errorf("%d pairs of workloads gain or lose access, and only %d can be listed", c.Pairs, maxListed)
+	}
+	changes := make([]Change, 0, most)
+	for i := 0; len(changes) < most; i++ {
+		from := c.classesOf(i)
+		for j := 0; j < len(c.names) && c.changedFrom[from] > 0 && len(changes) < most; j++ {
+			if to := c.classesOf(j); c.differs(from, to) {
+				was, is := c.old.Classes.At(int(from.old), int(to.old)), c.next.Classes.At(int(from.next), int(to.next))
+				changes = append(changes, Change{c.names[i], c.names[j], is.Without(was), was.Without(is)})
+			}
 		}
 	}
 	return changes, nil
+}
+
+// distinctNames is NameAmong for each of the workloads.
+func distinctNames(workloads []Workload) (names []string) {
+	namesakes := map[Name][]Workload{}
+	for _, w := range workloads {
+		namesakes[w.Name] = append(namesakes[w.Name], w)
+	}
+	for _, w := range workloads {
+		names = append(names, w.NameAmong(namesakes[w.Name]))
+	}
+	return names
 }

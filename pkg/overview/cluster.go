@@ -43,16 +43,42 @@ type Refusal struct {
 }
 
 // Read takes the whole view.
-func (s Stores) Read(ctx context.Context) (cluster Cluster, err error) {
+func (s Stores) Read(ctx context.Context) (Cluster, error) { return s.read(ctx, true) }
+
+// ReadWithoutRules is Read, less each policy's Rules, which take most of its memory.
+func (s Stores) ReadWithoutRules(ctx context.Context) (Cluster, error) { return s.read(ctx, false) }
+
+func (s Stores) read(ctx context.Context, withRules bool) (cluster Cluster, err error) {
 	cluster = Cluster{Name: string(s.Cluster), Behind: []string{}, Policies: []Rollout{}}
-	policies, err := s.Policies(ctx)
+	if cluster.Identities, err = s.Identities(ctx); err != nil {
+		return cluster, err
+	}
+	cluster.Workloads = len(cluster.Identities.Running)
+	var foreign explain.Subjects
+	for _, set := range append(cluster.Identities.foreign, []string{workload.LabelInit}, []string{"reserved:health"}) {
+		foreign.Add(set)
+	}
+	running, others := subjectsOf(cluster.Identities.Running), foreign.Indexed()
+	policies, err := s.eachPolicy(ctx, func(one Policy) error {
+		r := Rollout{Policy: one, RuleCount: len(one.Rules)}
+		selected, err := running.SelectedBy(one.Rules)
+		if r.Selects = len(selected); err == nil && r.Selects == 0 {
+			selected, err = others.SelectedBy(one.Rules)
+		}
+		if err != nil {
+			return fmt.Errorf("policy %q: %w", one.Name, err)
+		}
+		r.Idle = len(selected) == 0 && len(one.Rules) > 0 && !slices.ContainsFunc(one.Rules, func(rule policy.Rule) bool { return rule.NodeSelector != nil })
+		if !withRules {
+			r.Rules = nil
+		}
+		cluster.Policies = append(cluster.Policies, r)
+		return nil
+	})
 	if err != nil {
 		return cluster, err
 	}
 	if cluster.Fleet, err = s.Fleet(ctx); err != nil {
-		return cluster, err
-	}
-	if cluster.Identities, err = s.Identities(ctx); err != nil {
 		return cluster, err
 	}
 	for _, node := range cluster.Reports {
@@ -60,31 +86,16 @@ func (s Stores) Read(ctx context.Context) (cluster Cluster, err error) {
 			cluster.Behind = append(cluster.Behind, node.Name)
 		}
 	}
-	var running, others explain.Subjects
-	for _, w := range cluster.Identities.Running {
-		running.Add(w.Labels)
-	}
-	for _, set := range append(cluster.Identities.foreign, []string{workload.LabelInit}, []string{"reserved:health"}) {
-		others.Add(set)
-	}
-	cluster.Workloads = len(running)
-	for _, one := range policies.List {
-		r := rollout(policies, one, cluster.Fleet)
-		selected, err := running.SelectedBy(one.Rules)
-		if r.Selects = len(selected); err == nil && r.Selects == 0 {
-			selected, err = others.SelectedBy(one.Rules)
-		}
-		if err != nil {
-			return cluster, fmt.Errorf("policy %q: %w", one.Name, err)
-		}
-		r.Idle = len(selected) == 0 && len(one.Rules) > 0 && !slices.ContainsFunc(one.Rules, func(rule policy.Rule) bool { return rule.NodeSelector != nil })
-		cluster.Policies = append(cluster.Policies, r)
+	slices.SortFunc(cluster.Policies, func(a, b Rollout) int { return byName(a.Policy, b.Policy) })
+	for i, r := range cluster.Policies {
+		cluster.Policies[i] = rollout(policies, r, cluster.Fleet)
 	}
 	return cluster, nil
 }
 
-func rollout(policies Policies, one Policy, fleet Fleet) Rollout {
-	r, waiting := Rollout{Policy: one, RuleCount: len(one.Rules)}, slices.Clone(fleet.Silent)
+// rollout adds the nodes' verdicts.
+func rollout(policies Policies, r Rollout, fleet Fleet) Rollout {
+	one, waiting := r.Policy, slices.Clone(fleet.Silent)
 	source := policies.sources[one.Source]
 	_, held := source.Holding(one.Key)
 	for _, node := range fleet.Reports {

@@ -1,6 +1,7 @@
 package overview
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,8 +38,23 @@ type Policies struct {
 
 // Policies reads every source. Like a node, it goes on without one that it may not read, if it may read another.
 func (s Stores) Policies(ctx context.Context) (Policies, error) {
+	var all []Policy
+	result, err := s.eachPolicy(ctx, func(one Policy) error {
+		all = append(all, one)
+		return nil
+	})
+	slices.SortFunc(all, byName)
+	result.List = all
+	return result, err
+}
+
+func byName(a, b Policy) int { return strings.Compare(a.Name, b.Name) }
+
+// eachPolicy is Policies for an operator, whose memory may not hold every policy's parsed rules.
+// It shows them to visit, in no order. The result lists only those with a fault, and without their rules.
+func (s Stores) eachPolicy(ctx context.Context, visit func(Policy) error) (Policies, error) {
+	const parsedAtOnce = 500
 	result := Policies{sources: map[string]progress.State{}}
-	book := ledger.New(policy.Newest(), s.Sources, nil)
 	for _, source := range s.Sources {
 		from := s.PolicyStore
 		if source.InKVStore {
@@ -58,19 +74,20 @@ func (s Stores) Policies(ctx context.Context) (Policies, error) {
 			_, isPolicy := source.Identify(entry)
 			return !isPolicy && entry.Key == source.Prefix
 		})
-		for _, taken := range book.Apply(source.Name, store.Update{Full: true, Entries: entries, Revision: revision}) {
-			p := Policy{Source: source.Name, Key: taken.Key}
-			p.Name, _ = source.Identify(store.Entry{Key: taken.Key})
-			if problem := taken.Problem; problem != nil {
-				p.Revision, p.Fault = problem.Revision, problem.Reason
+		for batch := range slices.Chunk(entries, parsedAtOnce) {
+			read, err := parse(source, batch)
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				return result, err
 			}
-			if record := taken.Record; record != nil {
-				p.Revision = record.Revision
-				if p.Rules, err = policy.Decode(record.Rules); err != nil {
-					return result, fmt.Errorf("policy %q: %w", p.Name, err)
+			clear(batch) // Their memory can go before the rest has been read.
+			for _, one := range read {
+				if err := visit(one); err != nil {
+					return result, err
+				}
+				if one.Rules = nil; one.Fault != "" {
+					result.List = append(result.List, one)
 				}
 			}
-			result.List = append(result.List, p)
 		}
 	}
 	if s.Variables != nil {
@@ -78,8 +95,26 @@ func (s Stores) Policies(ctx context.Context) (Policies, error) {
 		unmirrored, _ := s.Variables.Unfinished(ctx)
 		result.unfinished = append(result.unfinished, unmirrored...)
 	}
-	slices.SortFunc(result.List, func(a, b Policy) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(result.List, byName)
 	return result, nil
+}
+
+func parse(source ledger.Source, entries []store.Entry) (read []Policy, err error) {
+	for _, taken := range ledger.New(policy.Newest(), []ledger.Source{source}, nil).Apply(source.Name, store.Update{Entries: entries}) {
+		p := Policy{Source: source.Name, Key: taken.Key}
+		p.Name, _ = source.Identify(store.Entry{Key: taken.Key})
+		if problem := taken.Problem; problem != nil {
+			p.Revision, p.Fault = problem.Revision, problem.Reason
+		}
+		if record := taken.Record; record != nil {
+			p.Revision = record.Revision
+			if p.Rules, err = policy.Decode(record.Rules); err != nil {
+				return nil, fmt.Errorf("policy %q: %w", p.Name, err)
+			}
+		}
+		read = append(read, p)
+	}
+	return read, nil
 }
 
 // Rules is the policies as explain.New takes them.

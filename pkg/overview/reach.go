@@ -26,66 +26,89 @@ type Map struct {
 	Doubts    []string   `json:"doubts"`
 }
 
-// reach computes the access between the workloads, and the world after them.
-func reach(ctx context.Context, policies map[string]policy.Rules, workloads []Workload) (*explain.Matrix, error) {
-	engine, err := explain.New(policies)
-	if err != nil {
-		return nil, err
+func subjectsOf(workloads []Workload) explain.IndexedSubjects {
+	var subjects explain.Subjects
+	for _, w := range workloads {
+		subjects.Add(w.Labels)
 	}
+	return subjects.Indexed()
+}
+
+// survey is of some workloads, and the world after them.
+type survey struct {
+	*explain.Survey
+	subjects explain.IndexedSubjects
+}
+
+func newSurvey(workloads []Workload) (survey, error) {
 	peers := make([]explain.Peer, len(workloads), len(workloads)+1)
 	for i, w := range workloads {
 		peers[i] = explain.Peer{Labels: w.Labels}
 	}
-	return engine.Matrix(ctx, append(peers, explain.Peer{Labels: []string{"reserved:world"}}))
+	s, err := explain.NewSurvey(append(peers, explain.Peer{Labels: []string{"reserved:world"}}))
+	return survey{s, subjectsOf(workloads)}, err
+}
+
+// add takes a policy, and returns the indexes of the workloads that it selects.
+func (s survey) add(name string, rules policy.Rules) ([]int, error) {
+	selected, err := s.subjects.SelectedBy(rules)
+	if err != nil {
+		return nil, fmt.Errorf("policy %q: %w", name, err)
+	}
+	// A policy that selects none of them changes no cell, and is slow to load.
+	if len(selected) == 0 {
+		return nil, nil
+	}
+	return selected, s.Add(name, rules)
 }
 
 // Map maps one namespace, or with "" all.
 func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 	m := Map{Namespaces: []string{}, Workloads: []Workload{}}
-	policies, err := s.Policies(ctx)
-	if err != nil {
-		return m, err
-	}
-	fleet, err := s.Fleet(ctx)
-	if err != nil {
-		return m, err
-	}
 	identities, err := s.Identities(ctx)
 	if err != nil {
 		return m, err
 	}
-	m.Doubts = append([]string{}, policies.Doubts(fleet)...)
-	var subjects explain.Subjects
 	for _, w := range identities.Running {
 		m.Namespaces = append(m.Namespaces, w.Namespace)
 		if namespace == "" || namespace == w.Namespace {
 			m.Workloads = append(m.Workloads, w)
 		}
 	}
-	m.Namespaces = slices.Compact(m.Namespaces)
-	if len(m.Workloads) > maxMapped {
-		m.Doubts = append(m.Doubts, fmt.Sprintf("only the first %d of %d workloads are shown: choose a namespace, or use `netreap explain`", maxMapped, len(m.Workloads)))
-		m.Workloads = m.Workloads[:maxMapped]
-	}
-	for _, w := range m.Workloads {
-		subjects.Add(w.Labels)
+	running := len(m.Workloads)
+	m.Namespaces, m.Workloads = slices.Compact(m.Namespaces), m.Workloads[:min(running, maxMapped)]
+	for range m.Workloads {
 		m.Governing = append(m.Governing, []string{})
 	}
-	// A policy that selects none of them changes no cell, and the engine is slow to load one.
-	relevant := map[string]policy.Rules{}
-	for _, one := range policies.List {
-		selected, err := subjects.SelectedBy(one.Rules)
-		if err != nil {
-			return m, fmt.Errorf("policy %q: %w", one.Name, err)
-		}
-		for _, i := range selected {
-			m.Governing[i], relevant[one.Name] = append(m.Governing[i], one.Name), one.Rules
-		}
-	}
-	matrix, err := reach(ctx, relevant, m.Workloads)
+	reach, err := newSurvey(m.Workloads)
 	if err != nil {
 		return m, err
 	}
+	policies, err := s.eachPolicy(ctx, func(one Policy) error {
+		selected, err := reach.add(one.Name, one.Rules)
+		for _, i := range selected {
+			m.Governing[i] = append(m.Governing[i], one.Name)
+		}
+		return err
+	})
+	if err != nil {
+		return m, err
+	}
+	for _, names := range m.Governing {
+		slices.Sort(names)
+	}
+	fleet, err := s.Fleet(ctx)
+	if err != nil {
+		return m, err
+	}
+	if m.Doubts = append([]string{}, policies.Doubts(fleet)...); running > maxMapped {
+		m.Doubts = append(m.Doubts, fmt.Sprintf("only the first %d of %d workloads are shown: choose a namespace, or use `netreap explain`", maxMapped, running))
+	}
+	access, err := reach.Access(ctx, maxMapped+1)
+	if err != nil {
+		return m, err
+	}
+	matrix := access.Peers()
 	m.Cells = matrix.Cells
 	for _, ports := range matrix.Ports {
 		m.Ports = append(m.Ports, ports.String())
