@@ -62,6 +62,7 @@ Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
 		slog.SetDefault(log)
 		logging.DefaultSlogLogger = log
 		warnRetired(log, root.Flags())
+		limitMemory(log)
 		return operate(cmd.Context(), h, log)
 	}
 
