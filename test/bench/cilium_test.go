@@ -12,6 +12,7 @@ func TestCilium120(t *testing.T) {
 	r := newRig(t, lab.Cilium120)
 	r.runCommonRows(t)
 	t.Run("TenTimesPolicies", r.tenTimesPolicies)
+	t.Run("PeakMemory", r.peakMemory)
 	t.Run("Churn", r.churn)
 	t.Run("Endpoints", r.endpoints)
 }
@@ -21,6 +22,7 @@ func TestCilium115(t *testing.T) {
 	r.runCommonRows(t)
 	t.Run("NomadBytes", r.nomadBytes)
 	t.Run("NomadRead", r.nomadRead)
+	t.Run("PeakMemory", r.peakMemory)
 	t.Run("AgentRestart", r.agentRestart)
 }
 

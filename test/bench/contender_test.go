@@ -37,6 +37,13 @@ func baseline() contender {
 	return contender{name: "the older Netreap's method (one event stream a node, one request a policy), since " + peerEnv + " is not set", isBaseline: true}
 }
 
+// released is netreap's last release, which is the baseline of the rows that the older Netreap has no part in.
+func released(t *testing.T) contender {
+	binary, err := lab.ReleasedBinary()
+	require.NoError(t, err)
+	return contender{name: "the last release", isBaseline: true, binary: binary, readyLine: netreap().readyLine}
+}
+
 // network names the CNI configuration that goes with the contender.
 func (c contender) network() string {
 	if c.isBaseline {
@@ -59,7 +66,7 @@ type place struct {
 	agentSocket string
 	nomadURL    string
 	prefix      string
-	// env is for the binaries.
+	// env is for the binaries. It may end with a command that starts them.
 	env []string
 }
 
@@ -72,6 +79,7 @@ type operator struct {
 	// pid is 0 for the baseline's method.
 	pid     int
 	isReady func() bool
+	log     func() string
 	stop    func()
 }
 
@@ -88,7 +96,7 @@ func (r *rig) startAt(t *testing.T, c contender, at place) operator {
 	require.NoError(t, err)
 	stop := func() { require.NoError(t, daemon.Stop()) }
 	t.Cleanup(stop)
-	return operator{pid: daemon.Pid(), stop: stop, isReady: func() bool {
+	return operator{pid: daemon.Pid(), stop: stop, log: daemon.Log, isReady: func() bool {
 		if !daemon.Running() {
 			require.FailNow(t, c.name+" has exited", daemon.Log())
 		}

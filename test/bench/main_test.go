@@ -54,7 +54,7 @@ func run(m *testing.M) (err error) {
 	status := m.Run()
 	end, errEnd := readTicks()
 	after, errAfter := busyShare()
-	fmt.Printf("\n%s\nBaseline: %s.\nOther work kept the CPUs %.0f%% busy before the run, and %.0f%% after it.\n",
+	fmt.Printf("\n%s\nBaseline: %s; for peak memory, `policy diff`, the map and `explain`, netreap's last release.\nOther work kept the CPUs %.0f%% busy before the run, and %.0f%% after it.\n",
 		&results, baseline().name, 100*before, 100*after)
 	fmt.Printf("A hypervisor took %.0f%% of their time during the run.\n\n", 100*(end.stolen-start.stolen)/(end.all-start.all))
 	if os.Getenv(quickEnv) != "" {

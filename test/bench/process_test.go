@@ -19,13 +19,21 @@ import (
 // ownMemory is a process's RssAnon, in MiB.
 func ownMemory(t *testing.T, pid int) float64 {
 	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	memory, err := statusField(pid, "RssAnon")
 	require.NoError(t, err)
-	_, rest, _ := strings.Cut(string(status), "RssAnon:")
+	return memory
+}
+
+// statusField is one of the amounts of memory that the kernel gives for a process, in MiB.
+func statusField(pid int, name string) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), name+":")
 	var kiB float64
 	_, err = fmt.Sscan(rest, &kiB)
-	require.NoError(t, err)
-	return kiB / 1024
+	return kiB / 1024, err
 }
 
 // cpuTime is how long a process's threads have run.

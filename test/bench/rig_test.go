@@ -112,14 +112,11 @@ func policyKey(name string) string { return keys.Folder(keys.Policies) + name }
 
 func (r *rig) put(t *testing.T, policies ...stored) {
 	t.Helper()
-	for batch := range slices.Chunk(policies, 125) {
-		var ops []clientv3.Op
-		for _, p := range batch {
-			ops = append(ops, clientv3.OpPut(policyKey(p.name), p.text))
-		}
-		_, err := r.Etcd.Txn(t.Context()).Then(ops...).Commit()
-		require.NoError(t, err)
+	var ops []clientv3.Op
+	for _, p := range policies {
+		ops = append(ops, clientv3.OpPut(policyKey(p.name), p.text))
 	}
+	commit(t, r.Etcd, ops)
 }
 
 // reset leaves these policies in the store, and none on the node. No operator may be running.

@@ -64,6 +64,7 @@ const (
 	sectionEtcd
 	sectionMemory
 	sectionScale
+	sectionQuestions
 	sectionFailover
 )
 
