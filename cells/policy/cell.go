@@ -24,10 +24,11 @@ var Cell = cell.Module(
 
 // Config names the sources of policies.
 type Config struct {
-	PoliciesPrefix string
-	PolicyKey      string
-	NomadVariables bool
-	AdminNamespace string
+	PoliciesPrefix  string
+	PolicyKey       string
+	NomadVariables  bool
+	AdminNamespace  string
+	AllowOtherRules bool
 }
 
 // Flags implements cell.Flagger.
@@ -36,6 +37,7 @@ func (c Config) Flags(flags *pflag.FlagSet) {
 	flags.StringP("policy-key", "k", c.PolicyKey, "a single key that holds a policy; empty for none")
 	flags.Bool("nomad-variables", c.NomadVariables, "also enforce the Nomad Variables under "+keys.Policies+"/; set it on every operator")
 	flags.String("admin-namespace", c.AdminNamespace, "the Nomad namespace whose variables may govern every workload")
+	flags.Bool("allow-other-rules", c.AllowOtherRules, "report no fault for rules that others give the agent, by a file or by REST")
 }
 
 // Sources lists the sources in use.

@@ -18,7 +18,7 @@ import (
 	"github.com/netreap/netreap/pkg/policy/sink"
 )
 
-// recheckInterval is how soon rules or files that others removed are put back.
+// recheckInterval is how soon a change to the directory is undone that leaves the agent's revision alone.
 const recheckInterval = 20 * time.Second
 
 // deliverer follows the accepted policies, and has the sink enforce them. It knows no source.
@@ -35,6 +35,7 @@ type deliverer struct {
 	// failed are the IDs of the changed policies that the sink has not taken.
 	failed     []string
 	deliveries latest.Value[delivery]
+	reader     *reader
 }
 
 func newDeliverer(p *Policies, run agent.Run, stores kvstore.Connection, target sink.Sink, changes statedb.ChangeIterator[*acceptedRow]) *deliverer {
@@ -73,13 +74,25 @@ func (d *deliverer) run(ctx context.Context, health cell.Health) error {
 		case <-accepted:
 		case <-sources:
 		case <-again:
+		case <-d.reader.suspect:
+			d.recheck(ctx)
 		case <-recheck.C:
 			d.headroom.release()
-			if err := d.sink.Recheck(ctx); err != nil {
-				d.Log.Warn("Cannot check the agent's rules", "error", err)
-			}
+			d.recheck(ctx)
 		}
 	}
+}
+
+// recheck has the sink find what others have changed, which the next round puts right.
+func (d *deliverer) recheck(ctx context.Context) {
+	err := d.sink.Recheck(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	if err != nil {
+		d.Log.Warn("Cannot check the agent's rules", "error", err)
+	}
+	d.reader.rechecked(ctx, err)
 }
 
 // round delivers the state at txn.

@@ -37,9 +37,8 @@ type Policies struct {
 
 	tables tables
 	// opened is set once the tables hold the node's policies.
-	opened latest.Value[bool]
-	// ready is the run of the agent that has confirmed a full set.
-	ready    latest.Value[agentapi.Run]
+	opened   latest.Value[bool]
+	ready    latest.Value[readiness]
 	faults   faults
 	lag      lag
 	headroom headroom
@@ -49,6 +48,13 @@ type Policies struct {
 	witness          *removal.Witness
 	memory           resolve.Memory
 	lastSink         sink.Sink
+}
+
+// readiness is whether the node may give labels.
+type readiness struct {
+	// run is the run of the agent that has confirmed a full set, and lost says that the agent has lost rules.
+	run  agentapi.Run
+	lost bool
 }
 
 type params struct {
@@ -84,6 +90,7 @@ func newPolicies(in params) (*Policies, error) {
 
 // serve waits for the stores of one run of the agent.
 func (p *Policies) serve(ctx context.Context, run agent.Run, health cell.Health) error {
+	p.Report.Update(withdrawDigests)
 	for {
 		stores, changed, err := p.Stores.Await(ctx)
 		if err != nil {
@@ -100,11 +107,11 @@ func (p *Policies) serve(ctx context.Context, run agent.Run, health cell.Health)
 	}
 }
 
-// Ready says whether the running agent has confirmed a full set of policies.
-// Until then, labels would end an endpoint's default-deny and leave it open.
+// Ready says whether the running agent has confirmed a full set of policies, and has it still.
+// Otherwise labels would end an endpoint's default-deny and leave it open.
 func (p *Policies) Ready() bool {
-	run, set, _ := p.ready.Get()
-	return set && p.Agent.Live(run)
+	ready, _, _ := p.ready.Get()
+	return !ready.lost && p.Agent.Live(ready.run)
 }
 
 // AwaitReady waits until Ready.

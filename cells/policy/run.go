@@ -18,9 +18,10 @@ import (
 
 // run joins the parts for one run of the agent, since what is valid and how it is delivered depend on that.
 //
-//	watch ─▶ intake ─▶ tables ─▶ deliverer ─▶ sink ─▶ agent ─▶ verifier ─▶ report
+//	watch ─▶ intake ─▶ tables ─▶ deliverer ─▶ sink ─▶ agent ─▶ reader ─▶ verifier ─▶ report
 func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connection, health cell.Health) error {
-	target, err := sink.For(p.sinkNode(run))
+	readBack := newReader(p)
+	target, err := sink.For(p.sinkNode(run, readBack))
 	if err != nil {
 		return err
 	}
@@ -62,15 +63,17 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	p.lastSink = target
 	p.opened.Set(true)
 	out := newDeliverer(p, run, stores, target, changes)
-	check := &verifier{Policies: p, agent: run.ID, deliveries: &out.deliveries}
+	out.reader = readBack
+	check := &verifier{Policies: p, agent: run.ID, reader: readBack, deliveries: &out.deliveries}
 	group.Go(func() error { return in.run(ctx, updates, health.NewScope("removal")) })
 	group.Go(func() error { return out.run(ctx, health) })
+	group.Go(func() error { return readBack.run(ctx, target) })
 	group.Go(func() error { return loop.Retry(ctx, p.Log, health.NewScope("confirm"), check.run) })
 	return group.Wait()
 }
 
-func (p *Policies) sinkNode(run agent.Run) sink.Node {
-	node := sink.Node{Client: p.Client, Agent: run.Settings, Run: run.ID, Dir: run.PolicyDir, Log: p.Log, LastSink: p.lastSink}
+func (p *Policies) sinkNode(run agent.Run, readBack *reader) sink.Node {
+	node := sink.Node{Client: p.Client, Agent: run.Settings, Run: run.ID, Dir: run.PolicyDir, Log: p.Log, Found: readBack.foundRules, LastSink: p.lastSink}
 	if !run.ReadsDirectory {
 		node.Agent.PolicyDir = ""
 	}

@@ -33,6 +33,7 @@ type delivery struct {
 type verifier struct {
 	*Policies
 	agent      agent.Run
+	reader     *reader
 	deliveries *latest.Value[delivery]
 	// realised is the revision that every endpoint has shown, so that an unchanged delivery costs the agent nothing.
 	realised uint64
@@ -64,13 +65,17 @@ func (v *verifier) verify(ctx context.Context, d delivery, newer <-chan struct{}
 	if err != nil {
 		return err
 	}
-	if ready, _, _ := v.ready.Get(); d.Full && d.caughtUp && ready != v.agent {
+	if ready, _, _ := v.ready.Get(); d.Full && d.caughtUp && ready.run != v.agent {
 		v.Log.Info("The agent has a full set of policies", "policies", d.policies)
-		v.ready.Set(v.agent)
+		v.ready.Update(func(ready *readiness) { ready.run = v.agent })
 	}
 	v.Report.Update(d.reportLoaded)
 	if err := v.awaitEndpoints(ctx, revision, newer); err != nil {
 		return err
+	}
+	if ready, _, _ := v.ready.Get(); ready.lost {
+		// A delivery follows once the rules are back.
+		return errSuperseded
 	}
 	v.lag.enforced(d.at)
 	v.Report.Update(d.reportEnforced)
@@ -84,9 +89,19 @@ func (d delivery) reportLoaded(n *report.Node) {
 	n.Policies, n.Problems, n.ProblemCount = d.policies, listed, len(d.problems)
 	// An earlier digest must not pass for the present state: the store can come
 	// back to it, and the end of a problem need not change it.
+	withdraw(n, func(name string) bool {
+		_, applied := d.sources[name]
+		return !applied || !sameProblems
+	})
+}
+
+// withdrawDigests takes back the node's word that it enforces any state of its sources.
+func withdrawDigests(n *report.Node) { withdraw(n, func(string) bool { return true }) }
+
+func withdraw(n *report.Node, which func(source string) bool) {
 	n.Sources = maps.Clone(n.Sources)
 	for name, source := range n.Sources {
-		if _, applied := d.sources[name]; !applied || !sameProblems {
+		if which(name) {
 			source.Digest, source.Values = "", ""
 			n.Sources[name] = source
 		}
@@ -112,7 +127,8 @@ func (v *verifier) awaitEndpoints(ctx context.Context, revision uint64, newer <-
 		return nil
 	}
 	err := agent.Poll(ctx, func() (string, error) {
-		behind, err := v.Client.EndpointBehind(ctx, revision)
+		endpoints, err := v.reader.look(ctx)
+		behind := agent.Behind(endpoints, revision)
 		select {
 		case <-newer:
 			if behind != "" {

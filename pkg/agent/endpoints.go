@@ -25,12 +25,32 @@ type Endpoint struct {
 	Ignored []string
 	// PolicyRevision is the newest revision that its datapath enforces.
 	PolicyRevision uint64
+	// ComputedRevision is the revision at which its policy was last computed. Changes that do not select it leave this alone.
+	ComputedRevision uint64
+	// Audit says that it lets pass what its rules would drop.
+	Audit bool
+	// UsesEnvoy says that some of its traffic goes, or is about to go, through Envoy.
+	UsesEnvoy bool
 
 	attachment string
 }
 
+// Some states of an endpoint.
+const (
+	StateReady              = "ready"
+	StateFailed             = "not-ready"
+	StateWaitingForIdentity = "waiting-for-identity"
+)
+
+type policyAnswer struct {
+	Revision uint64 `json:"policy-revision"`
+}
+
 type endpointAnswer struct {
-	ID     uint16 `json:"id"`
+	ID   uint16 `json:"id"`
+	Spec struct {
+		Options options `json:"options"`
+	} `json:"spec"`
 	Status struct {
 		State       string `json:"state"`
 		Identifiers struct {
@@ -53,9 +73,11 @@ type endpointAnswer struct {
 			} `json:"addressing"`
 		} `json:"networking"`
 		Policy struct {
-			Realized struct {
-				Revision uint64 `json:"policy-revision"`
-			} `json:"realized"`
+			Realized policyAnswer `json:"realized"`
+			Computed policyAnswer `json:"spec"`
+			Proxies  []struct {
+				Protocol string `json:"protocol"`
+			} `json:"proxy-statistics"`
 		} `json:"policy"`
 	} `json:"status"`
 }
@@ -63,12 +85,18 @@ type endpointAnswer struct {
 func (a endpointAnswer) endpoint() Endpoint {
 	status := a.Status
 	e := Endpoint{
-		ID:             a.ID,
-		State:          status.State,
-		Identity:       status.Identity.ID,
-		Ignored:        status.Labels.Derived,
-		PolicyRevision: status.Policy.Realized.Revision,
-		attachment:     status.Identifiers.Attachment,
+		ID:               a.ID,
+		State:            status.State,
+		Identity:         status.Identity.ID,
+		Ignored:          status.Labels.Derived,
+		PolicyRevision:   status.Policy.Realized.Revision,
+		attachment:       status.Identifiers.Attachment,
+		ComputedRevision: status.Policy.Computed.Revision,
+		Audit:            a.Spec.Options.audit(),
+	}
+	for _, proxy := range status.Policy.Proxies {
+		// The agent has a proxy of its own for DNS.
+		e.UsesEnvoy = e.UsesEnvoy || (proxy.Protocol != "dns" && proxy.Protocol != "")
 	}
 	e.ContainerID, _, _ = strings.Cut(status.Identifiers.Attachment, ":")
 	for _, label := range status.Labels.Identity {
@@ -88,6 +116,9 @@ func (a endpointAnswer) endpoint() Endpoint {
 
 // Leaving says whether the endpoint is being deleted.
 func (e Endpoint) Leaving() bool { return e.State == "disconnecting" || e.State == "disconnected" }
+
+// IsHost says whether it is the node's own endpoint.
+func (e Endpoint) IsHost() bool { return slices.Contains(e.Labels, "reserved:host") }
 
 // Endpoints lists every endpoint.
 func (c *Client) Endpoints(ctx context.Context) ([]Endpoint, error) {

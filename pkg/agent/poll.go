@@ -17,6 +17,9 @@ const (
 	patience = 10 * time.Second
 )
 
+// ErrOverdue is Poll's error for what does not come.
+var ErrOverdue = errors.New("after " + patience.String())
+
 // Poll asks until nothing is awaited, and fails with what is if that takes too
 // long. An answer may cost the agent much, so the pause follows its cost.
 func Poll(ctx context.Context, ask func() (awaited string, err error)) error {
@@ -28,21 +31,28 @@ func Poll(ctx context.Context, ask func() (awaited string, err error)) error {
 			return err
 		}
 		if time.Since(start) > patience {
-			return errors.New(awaited)
+			return fmt.Errorf("%w: %s", ErrOverdue, awaited)
 		}
 		gap = min(max(gap*3/2, time.Since(asked)), lastPoll)
 	}
 	return ctx.Err()
 }
 
-// EndpointBehind names an endpoint whose datapath does not have that revision of the rules yet, or is empty.
+// EndpointBehind is Behind for the agent's present endpoints.
 func (c *Client) EndpointBehind(ctx context.Context, revision uint64) (string, error) {
 	endpoints, err := c.Endpoints(ctx)
+	return Behind(endpoints, revision), err
+}
+
+// Behind names an endpoint whose datapath does not have that revision of the rules yet, or is empty.
+func Behind(endpoints []Endpoint, revision uint64) string {
 	for _, e := range endpoints {
 		// An endpoint at revision 0 has no datapath yet, and is born with the current rules.
-		if e.PolicyRevision < revision && !e.Leaving() && (e.PolicyRevision > 0 || e.State == "restoring") {
-			return fmt.Sprintf("endpoint %d (%s) does not enforce the current policies yet", e.ID, e.State), nil
+		born := e.PolicyRevision > 0 || e.State == "restoring"
+		// The revision of one that has failed still rises with changes that do not select it.
+		if born && !e.Leaving() && (e.PolicyRevision < revision || e.State == StateFailed) {
+			return fmt.Sprintf("endpoint %d (%s) does not enforce the current policies yet", e.ID, e.State)
 		}
 	}
-	return "", err
+	return ""
 }

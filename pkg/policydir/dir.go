@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -33,6 +34,7 @@ type Dir struct {
 	complete completion
 	// lastWritten is the newest file, unless it was written together with others.
 	lastWritten *file
+	written     atomic.Pointer[Written]
 }
 
 // home is the file that a policy belongs in. Its records include those that are in the step file.
@@ -53,7 +55,7 @@ func Open(path string) (*Dir, error) {
 	}
 	d := &Dir{path: path}
 	for i := range fileCount + 1 {
-		d.files = append(d.files, &file{index: i, path: filepath.Join(path, baseName(i)+".yaml"), records: map[string]Record{}, leaving: map[string]Record{}})
+		d.files = append(d.files, &file{index: i, path: filepath.Join(path, baseName(i)+extension), records: map[string]Record{}, leaving: map[string]Record{}})
 	}
 	parallel.Each(len(d.files), func(i int) { d.files[i].load() })
 	for id, record := range d.stepFile().records {
@@ -61,6 +63,7 @@ func Open(path string) (*Dir, error) {
 	}
 	d.loadCompletion()
 	d.removeStaleTemps(entries)
+	d.written.Store(&Written{Generations: d.generations()})
 	return d, nil
 }
 
@@ -158,6 +161,13 @@ func (d *Dir) write(files []*file, keepLeaving bool) (replaced [fileCount + 1]bo
 	moving := d.stepFile().lastChecked()
 	inParallel(files, func(f *file) { replaced[f.index], errs[f.index] = f.write(d.agent, keepLeaving, moving) })
 	if i := slices.Index(replaced[:], true); i >= 0 {
+		now := Written{d.generations(), d.Written().Count}
+		for _, was := range replaced {
+			if was {
+				now.Count++
+			}
+		}
+		d.written.Store(&now)
 		err, d.lastWritten = syncDir(d.path), nil
 		if len(files) == 1 {
 			d.lastWritten = d.files[i]
@@ -170,9 +180,16 @@ func (d *Dir) write(files []*file, keepLeaving bool) (replaced [fileCount + 1]bo
 func (d *Dir) Marks() Marks { return d.Generations().marks() }
 
 // Generations gives the generation of each file as it was last read or written.
-func (d *Dir) Generations() (all Generations) {
+func (d *Dir) Generations() Generations {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	return d.generations()
+}
+
+// Written does not wait for a call that is running, so an Await may use it.
+func (d *Dir) Written() Written { return *d.written.Load() }
+
+func (d *Dir) generations() (all Generations) {
 	for i, f := range d.files {
 		if f.damage == nil {
 			all[i] = f.generation
@@ -192,6 +209,17 @@ func (d *Dir) Recheck() (changed int) {
 	}
 	d.complete.onDisk = d.readCompletion()
 	return changed
+}
+
+// Rewrite has the next Flush replace each file that has a generation in above, by one with a higher generation.
+func (d *Dir) Rewrite(above Generations) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i, f := range d.files {
+		if above[i] > 0 && f.damage == nil {
+			f.generation, f.onDisk, f.checked, f.dirty, f.lost = max(f.generation, above[i]), digest{}, nil, true, true
+		}
+	}
 }
 
 // Damaged has an error for each of our files whose records cannot be read. The

@@ -39,6 +39,19 @@ func baseName(index int) string {
 	return fmt.Sprintf("netreap-%02d", index)
 }
 
+// extension is that of the files which the agent reads.
+const extension = ".yaml"
+
+var ourNames = func() map[string]bool {
+	names := map[string]bool{}
+	for index := range stepIndex + 1 {
+		names[baseName(index)+extension] = true
+	}
+	return names
+}()
+
+func isOurs(name string) bool { return ourNames[name] }
+
 func appendLine(out []byte, r Record) []byte {
 	out = append(out, '#')
 	for _, field := range []string{r.ID, r.Source, r.Key, strconv.FormatUint(r.Revision, 10), strconv.FormatBool(r.Legacy), string(r.Rules)} {

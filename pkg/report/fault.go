@@ -16,7 +16,7 @@ const (
 	FaultUnconfirmed FaultKind = "unconfirmed"
 	// FaultRulesLost is an agent that lacks rules that it was given.
 	FaultRulesLost FaultKind = "rules-lost"
-	// FaultStrayRules is an agent with rules from a file that is not one of netreap's.
+	// FaultStrayRules is an agent with rules that come from no stored policy.
 	FaultStrayRules FaultKind = "stray-rules"
 	// FaultNotEnforcing is an agent or an endpoint that is set to drop nothing.
 	FaultNotEnforcing FaultKind = "not-enforcing"

@@ -9,7 +9,7 @@ func (k FaultKind) Outline() (cause, remedy string) {
 	case FaultRulesLost:
 		return "the agent lacks rules that it was given, as when its policy directory was removed or replaced", "restart the agent"
 	case FaultStrayRules:
-		return "the agent has rules from a file that is not netreap's", "move that file out of the policy directory"
+		return "the agent has rules that are not netreap's, from a file or by REST", "take them out of the agent"
 	case FaultNotEnforcing:
 		return "the agent or an endpoint is set to drop nothing, as in audit mode", "turn that setting off"
 	case FaultEndpointStuck:

@@ -66,5 +66,9 @@ func (s *Sink) adoptUnlabelled(ctx context.Context, writes []write) ([]write, er
 	if err := s.record(revision, err, single); err != nil {
 		return nil, err
 	}
+	s.othersLabels = sentByOthers(slices.DeleteFunc(kept, func(raw json.RawMessage) bool {
+		var rule policy.Rule
+		return json.Unmarshal(raw, &rule) == nil && rule.HasNameLabel()
+	}))
 	return slices.Delete(writes, at, at+1), nil
 }

@@ -37,6 +37,9 @@ type Sink struct {
 	ranges map[string][]netip.Prefix
 	// others are the agent's rules without our label.
 	others []json.RawMessage
+	// othersLabels and unwanted are what the last Read found for Others and Unwanted.
+	othersLabels [][]policy.Label
+	unwanted     []string
 	// stale says that the agent must be read again before the next write.
 	stale    bool
 	revision uint64
@@ -108,6 +111,8 @@ func (s *Sink) Read(ctx context.Context) (map[string]policy.Rules, error) {
 	for id := range s.want {
 		s.dirty[id] = struct{}{}
 	}
+	s.othersLabels = sentByOthers(others)
+	s.unwanted = slices.DeleteFunc(ids, func(id string) bool { return s.want[id] != nil || len(held[id]) == 0 })
 	s.others, s.revision, s.stale = others, revision, false
 	return held, nil
 }

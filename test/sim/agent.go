@@ -45,8 +45,15 @@ type Agent struct {
 	past     []map[string]policy.Rules
 	files    map[string]os.FileInfo
 	revision int
-	writes   int
-	fatal    error
+	// computed is the revision at which the host's policy was last computed.
+	computed int
+	// watched is the directory as the agent found it, held open so that no other can take its inode.
+	watched *os.File
+	audit   bool
+	// lists counts the requests for all rules.
+	lists  int
+	writes int
+	fatal  error
 }
 
 type endpoint struct {
@@ -69,6 +76,12 @@ func (a *Agent) Start() error {
 		a.endpoints = map[int]*endpoint{}
 	}
 	a.rules, a.files, a.revision, a.fatal = map[string]policy.Rules{}, map[string]os.FileInfo{}, 1, nil
+	if a.PolicyDir != "" {
+		var err error
+		if a.watched, err = os.Open(a.PolicyDir); err != nil {
+			return err
+		}
+	}
 	// A starting agent loads every file before its datapath follows.
 	past := a.past
 	if a.loadDirectory(); a.fatal != nil {
@@ -76,6 +89,7 @@ func (a *Agent) Start() error {
 	}
 	a.past = past
 	a.advance()
+	a.computed = a.revision
 	listener, err := net.Listen("unix", a.Socket())
 	if err != nil {
 		return err
@@ -111,6 +125,9 @@ func (a *Agent) Stop() {
 	if server != nil {
 		server.Close()
 	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_ = a.watched.Close() // There may be none.
 }
 
 // Writes counts the requests that could change something, and the files that were loaded.
@@ -122,10 +139,31 @@ func (a *Agent) Writes() int {
 }
 
 func (a *Agent) config(*http.Request) (int, any) {
-	return http.StatusOK, object{"status": object{
+	return http.StatusOK, object{"spec": a.spec(), "status": object{
 		"kvstoreConfiguration":   object{"type": a.KVStore.Kind, "options": a.KVStore.Options},
 		"daemonConfigurationMap": object{"ClusterName": a.Cluster, "IdentityAllocationMode": "kvstore", "EnableICMPRules": true, "MaxConnectedClusters": 255},
 	}}
+}
+
+// Audit turns audit mode on or off, for the agent and its endpoints. It changes no verdict of Allows.
+func (a *Agent) Audit(on bool) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.audit = on
+	a.advance()
+	a.computed = a.revision
+	return nil
+}
+
+func (a *Agent) spec() object {
+	return object{"policy-enforcement": "default", "options": object{"PolicyAuditMode": map[bool]string{true: "Enabled", false: "Disabled"}[a.audit]}}
+}
+
+// Lists counts the requests for all rules, which cost a real agent much.
+func (a *Agent) Lists() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.lists
 }
 
 func (a *Agent) health(*http.Request) (int, any) {
@@ -163,7 +201,7 @@ func (a *Agent) Labels(containerID string) []string {
 }
 
 func (a *Agent) describe(id int) object {
-	return object{"id": id, "status": object{
+	return object{"id": id, "spec": a.spec(), "status": object{
 		"state":                "ready",
 		"external-identifiers": object{"cni-attachment-id": a.endpoints[id].container + ":eth0"},
 		"labels":               object{"security-relevant": a.endpoints[id].labels},
@@ -172,7 +210,12 @@ func (a *Agent) describe(id int) object {
 }
 
 func (a *Agent) listEndpoints(*http.Request) (int, any) {
-	list := []object{}
+	const hostID = 4095
+	list := []object{{"id": hostID, "spec": a.spec(), "status": object{
+		"state":  "ready",
+		"labels": object{"security-relevant": []string{"reserved:host"}},
+		"policy": object{"realized": object{"policy-revision": a.revision}, "spec": object{"policy-revision": a.computed}},
+	}}}
 	for _, id := range slices.Sorted(maps.Keys(a.endpoints)) {
 		list = append(list, a.describe(id))
 	}

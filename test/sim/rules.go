@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/policy"
@@ -21,7 +22,14 @@ func (a *Agent) loadDirectory() {
 	if a.PolicyDir == "" {
 		return
 	}
-	paths, _ := filepath.Glob(filepath.Join(a.PolicyDir, "*.yaml"))
+	watched, _ := a.watched.Stat()
+	var paths []string
+	if now, err := os.Stat(a.PolicyDir); err == nil && os.SameFile(watched, now) {
+		paths, _ = filepath.Glob(filepath.Join(a.PolicyDir, "*.yaml"))
+	} else if watched == nil || watched.Sys().(*syscall.Stat_t).Nlink > 0 {
+		// The agent has stopped, or its directory was moved away with the files in it.
+		return
+	}
 	for path := range a.files {
 		if !slices.Contains(paths, path) {
 			delete(a.files, path)
@@ -55,7 +63,11 @@ func (a *Agent) readFile(path string) (policy.Rules, error) {
 	if data, err = json.Marshal(imported); err != nil {
 		return nil, err
 	}
-	return policy.Decode(data)
+	rules, err := policy.Decode(data)
+	for i := range rules {
+		rules[i].Labels = []policy.Label{{Source: "directory", Key: "filename", Value: filepath.Base(path)}}
+	}
+	return rules, err
 }
 
 func (a *Agent) policy(r *http.Request) (int, any) {
@@ -67,6 +79,8 @@ func (a *Agent) policy(r *http.Request) (int, any) {
 			return code, reason
 		}
 		a.advance()
+	} else {
+		a.lists++
 	}
 	all := slices.Concat(slices.Collect(maps.Values(a.rules))...)
 	return http.StatusOK, struct {

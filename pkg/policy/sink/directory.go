@@ -2,14 +2,13 @@ package sink
 
 import (
 	"context"
-	"fmt"
-	"io"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/netreap/netreap/pkg/agent"
-	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/pause"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/readback"
 	"github.com/netreap/netreap/pkg/policydir"
 	"github.com/netreap/netreap/pkg/rest"
 )
@@ -17,21 +16,15 @@ import (
 // directory serves an agent that reads the policy directory.
 type directory struct {
 	files files
+	loads loads
 	// full says that the directory has been given a full set.
 	full bool
 	// sent holds the rules that an earlier operator sent by REST, until the directory has replaced them.
 	sent *rest.Sink
-
-	// asking is held while the agent is asked, so that all who wait share its answer.
-	asking sync.Mutex
-	shown  latest.Value[loadedFiles]
-}
-
-// loadedFiles is one answer of the agent.
-type loadedFiles struct {
-	policydir.Generations
-	revision uint64
-	asked    time.Time
+	// others are the files that were not netreap's at the last Recheck.
+	others []string
+	// rewrittenAt is the agent's revision when it was last given again the files that it lacked.
+	rewrittenAt uint64
 }
 
 func newDirectory(node Node) Sink {
@@ -40,9 +33,13 @@ func newDirectory(node Node) Sink {
 	}
 	d := &directory{}
 	d.files = files{node: node, reader: node.Agent.Features, await: func(ctx context.Context, want policydir.Generations) error {
-		_, err := d.loaded(ctx, want)
+		if want == (policydir.Generations{}) {
+			return nil
+		}
+		_, err := d.loads.await(ctx, want)
 		return err
 	}}
+	d.loads = loads{client: node.Client, dir: node.Dir, found: node.Found, written: func() policydir.Written { return d.files.Written() }}
 	return d
 }
 
@@ -53,16 +50,16 @@ func (d *directory) Open(ctx context.Context) (Found, error) {
 	if err := d.files.open(); err != nil {
 		return Found{}, err
 	}
-	var byREST []policy.Record
-	if node.Agent.TakesREST() {
-		sent := rest.NewSink(node.Client, node.Agent.Features)
-		held, err := sent.Read(ctx)
-		if err != nil {
-			return Found{}, err
-		}
-		if byREST = recordsOf(held); len(byREST) > 0 {
-			d.sent = sent
-		}
+	d.loads.update(func(f *readback.Files) {
+		f.Counts, f.AtStart = node.Agent.Features.Minor >= firstCounting, d.files.Written().Generations
+	})
+	d.others = d.files.Others()
+	sent, byREST, err := d.readSent(ctx)
+	if err != nil {
+		return Found{}, err
+	}
+	if len(byREST) > 0 {
+		d.sent = sent
 	}
 	d.full = d.files.Complete()
 	onDisk := d.files.Records()
@@ -83,22 +80,82 @@ func (d *directory) Apply(ctx context.Context, step policy.Step, full bool) erro
 	return err
 }
 
-func (d *directory) Tidy(ctx context.Context) error {
-	if err := d.files.tidy(ctx, d.full); err != nil || d.sent == nil || !d.full {
-		return err
+// readSent finds the rules that came by REST, if the agent takes that too. It reports those that are not netreap's.
+func (d *directory) readSent(ctx context.Context) (*rest.Sink, []policy.Record, error) {
+	node := d.files.node
+	if !node.Agent.TakesREST() {
+		return nil, nil, nil
 	}
-	_, err := d.loaded(ctx, d.files.Generations())
-	if err == nil {
-		err = d.sent.Clear(ctx)
+	sent := rest.NewSink(node.Client, node.Agent.Features)
+	held, err := sent.Read(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err == nil {
-		d.sent = nil
+	others := sent.Others()
+	if d.full && d.sent == nil {
+		others = append(others, sent.Unwanted()...)
 	}
-	return err
+	d.loads.update(func(*readback.Files) { d.loads.sent = readback.SentFaults(false, others) })
+	return sent, recordsOf(held), nil
 }
 
-func (d *directory) Recheck(context.Context) error {
-	d.files.Recheck()
+func (d *directory) Tidy(ctx context.Context) error {
+	if err := d.files.tidy(ctx, d.full); err != nil || !d.full {
+		return err
+	}
+	// Until the agent has netreap's own files, the rest may be all that guards a workload.
+	copies := slices.DeleteFunc(slices.Clone(d.loads.known().Loaded.Others), func(name string) bool { return !d.files.IsCopy(name) })
+	if d.sent == nil && len(copies) == 0 {
+		return nil
+	}
+	if _, err := d.loads.await(ctx, d.files.Generations()); err != nil {
+		return err
+	}
+	if d.sent != nil {
+		if err := d.sent.Clear(ctx); err != nil {
+			return err
+		}
+		d.sent = nil
+	}
+	return d.setAside(ctx, copies)
+}
+
+// setAside takes copies of netreap's files from the agent, which would go on enforcing the policies as they were in them.
+func (d *directory) setAside(ctx context.Context, copies []string) error {
+	// The agent exits if a file goes while it has yet to read some write to it.
+	if len(copies) == 0 || !pause.For(ctx, time.Second) {
+		return nil
+	}
+	for _, name := range copies {
+		newName, err := d.files.SetAside(name)
+		if err != nil {
+			return err
+		}
+		d.files.node.Log.Warn("Renamed a copy of a policy file, whose rules the agent enforced beside the current ones", "directory", d.files.node.Dir, "from", name, "to", newName)
+	}
+	return nil
+}
+
+func (d *directory) Explains(endpoints []agent.Endpoint) bool { return d.loads.explains(endpoints) }
+
+func (d *directory) Recheck(ctx context.Context) (err error) {
+	changed, others := d.files.Recheck() > 0, d.files.Others()
+	explained := d.loads.count(ctx)
+	known := d.loads.known()
+	if changed || !explained || !slices.Equal(others, d.others) || time.Since(known.Listed) > listEvery {
+		if known, err = d.loads.list(ctx, known); err != nil {
+			return err
+		}
+		if _, _, err := d.readSent(ctx); err != nil {
+			return err
+		}
+		d.others = others
+	}
+	// Once is enough for an agent that reads nothing.
+	if above := known.ToRewrite(d.files.Written()); d.full && known.Revision != d.rewrittenAt && above != (policydir.Generations{}) {
+		d.files.Rewrite(above)
+		d.rewrittenAt = known.Revision
+	}
 	return nil
 }
 
@@ -106,40 +163,6 @@ func (d *directory) Receipt() Receipt {
 	want := d.files.Generations()
 	return Receipt{
 		Full:   d.full && !d.files.Lost(),
-		Loaded: func(ctx context.Context) (uint64, error) { return d.loaded(ctx, want) },
+		Loaded: func(ctx context.Context) (uint64, error) { return d.loads.await(ctx, want) },
 	}
-}
-
-// loaded asks the agent, since nothing acknowledges a file. What it has shown once is not asked for again.
-func (d *directory) loaded(ctx context.Context, want policydir.Generations) (uint64, error) {
-	shown, _, _ := d.shown.Get()
-	if shown.Covers(want) {
-		return shown.revision, nil
-	}
-	err := agent.Poll(ctx, func() (awaited string, err error) {
-		d.asking.Lock()
-		defer d.asking.Unlock()
-		// An answer that another has got since this one's last look will do for now.
-		seen := shown.asked
-		if shown, _, _ = d.shown.Get(); shown.asked.Equal(seen) {
-			if shown, err = d.ask(ctx); err != nil {
-				return "", err
-			}
-			d.shown.Set(shown)
-		}
-		if !shown.Covers(want) {
-			awaited = fmt.Sprintf("the agent has not loaded the files in %s: check that this is the directory it knows as its --static-cnp-path, and set --policy-dir if not", d.files.node.Dir)
-		}
-		return awaited, nil
-	})
-	return shown.revision, err
-}
-
-func (d *directory) ask(ctx context.Context) (answer loadedFiles, err error) {
-	answer.asked = time.Now()
-	answer.revision, err = d.files.node.Client.ScanRules(ctx, func(body io.Reader) (err error) {
-		answer.Generations, err = policydir.ScanGenerations(body)
-		return err
-	})
-	return answer, err
 }

@@ -5,8 +5,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
+	"time"
 
+	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/readback"
 	"github.com/netreap/netreap/pkg/policydir"
 	"github.com/netreap/netreap/pkg/rest"
 )
@@ -17,8 +21,11 @@ type byREST struct {
 	agent    *rest.Sink
 	copies   files
 	enforced map[string]policy.Record
-	revision uint64
-	full     bool
+	// revision is the agent's, when it was last read or written.
+	revision atomic.Uint64
+	// listed is when Open or Recheck last read its rules.
+	listed time.Time
+	full   bool
 	// uncopied are the IDs of the policies whose copy may be out of date.
 	uncopied map[string]struct{}
 	// compared says that the copies have once been made the same as a full set.
@@ -67,7 +74,7 @@ func (r *byREST) Open(ctx context.Context) (Found, error) {
 	for _, record := range found.Spare {
 		r.agent.Delete(record.ID)
 	}
-	if r.revision, err = r.agent.Flush(ctx); err != nil {
+	if _, err = r.agent.Flush(ctx); err != nil {
 		return Found{}, err
 	}
 	for _, refusal := range r.agent.TakeRefusals() {
@@ -76,7 +83,8 @@ func (r *byREST) Open(ctx context.Context) (Found, error) {
 		delete(r.enforced, refusal.ID)
 	}
 	r.full, found.Enforced = found.Full, slices.Collect(maps.Values(r.enforced))
-	r.copies.node.Last, r.copies.node.LastSink = Found{}, nil
+	r.copies.node.Last, r.copies.node.LastSink, r.listed = Found{}, nil, time.Now()
+	r.compare()
 	return found, nil
 }
 
@@ -113,8 +121,8 @@ func (r *byREST) Apply(ctx context.Context, step policy.Step, full bool) error {
 		r.agent.Set(record.ID, record.Rules)
 		ids = append(ids, record.ID)
 	}
-	revision, err := r.agent.Commit(ctx)
-	if err != nil {
+	defer r.compare()
+	if _, err := r.agent.Commit(ctx); err != nil {
 		return r.undo(ids, err)
 	}
 	for _, id := range ids {
@@ -124,7 +132,7 @@ func (r *byREST) Apply(ctx context.Context, step policy.Step, full bool) error {
 	for _, record := range step.Set {
 		r.enforced[record.ID] = record
 	}
-	r.revision, r.full = revision, r.full || full
+	r.full = r.full || full
 	return nil
 }
 
@@ -148,8 +156,8 @@ func (r *byREST) undo(ids []string, failure error) error {
 }
 
 func (r *byREST) Tidy(ctx context.Context) error {
-	revision, err := r.agent.Commit(ctx)
-	r.revision = max(r.revision, revision)
+	_, err := r.agent.Commit(ctx)
+	r.compare()
 	return errors.Join(err, r.copy(ctx))
 }
 
@@ -178,14 +186,31 @@ func (r *byREST) copy(ctx context.Context) error {
 	return r.copies.tidy(ctx, r.full)
 }
 
+func (r *byREST) Explains(endpoints []agent.Endpoint) bool {
+	return agent.NewestRevision(endpoints) <= r.revision.Load()
+}
+
 func (r *byREST) Recheck(ctx context.Context) error {
 	if r.copies.Dir != nil {
 		r.copies.Recheck()
 	}
-	return r.agent.Recheck(ctx)
+	if endpoints, err := r.copies.node.Client.Endpoints(ctx); err == nil && r.Explains(endpoints) && time.Since(r.listed) < listEvery {
+		return nil
+	}
+	if _, err := r.agent.Read(ctx); err != nil {
+		return err
+	}
+	r.listed = time.Now()
+	r.compare()
+	return nil
+}
+
+// compare follows each call that may have read or written the agent's rules.
+func (r *byREST) compare() {
+	r.revision.Store(r.agent.Revision())
+	r.copies.node.Found(readback.SentFaults(r.agent.Lacks(), append(r.agent.Others(), r.agent.Unwanted()...))...)
 }
 
 func (r *byREST) Receipt() Receipt {
-	revision := r.revision
-	return Receipt{Full: r.full, Loaded: func(context.Context) (uint64, error) { return revision, nil }}
+	return Receipt{Full: r.full, Loaded: func(context.Context) (uint64, error) { return r.revision.Load(), nil }}
 }

@@ -5,11 +5,16 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
+
+// listEvery is how often the agent's rules are read although its revision shows no change.
+const listEvery = 5 * time.Minute
 
 // kinds are the ways into an agent, the best first. Each returns nil for an agent that does not have it.
 var kinds = []func(Node) Sink{
@@ -17,7 +22,7 @@ var kinds = []func(Node) Sink{
 	newREST,
 }
 
-// Sink serves one run of the agent. Only a Receipt's function may be called while another call is running.
+// Sink serves one run of the agent. Only Explains and a Receipt's function may be called while another call is running.
 type Sink interface {
 	// Name is the way of delivery, for the node's report.
 	Name() string
@@ -29,7 +34,9 @@ type Sink interface {
 	// Tidy does the work that changes no policy, and so can wait until a step
 	// has been reported. It also puts back what Recheck found changed.
 	Tidy(ctx context.Context) error
-	// Recheck looks for what others have changed.
+	// Explains says whether the endpoints' revisions are those of rules that the sink knows of. It asks nobody.
+	Explains([]agent.Endpoint) bool
+	// Recheck looks for what others have changed. It reads the agent's rules only if there is a sign of that, or seldom.
 	Recheck(ctx context.Context) error
 	// Receipt describes all that the agent has been given so far.
 	Receipt() Receipt
@@ -44,6 +51,8 @@ type Node struct {
 	// Dir is the policy directory as this process sees it. It is written even if the agent does not read it.
 	Dir string
 	Log *slog.Logger
+	// Found is told how the agent's rules differ from those that it was given, also when they do not.
+	Found func(...report.Fault)
 
 	// Last is what the agent's last run was given, and LastSink the sink that gave it, if this process saw one.
 	Last     Found
