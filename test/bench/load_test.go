@@ -129,6 +129,7 @@ func (r *rig) oneChange(t *testing.T) {
 		row.goals = []goal{nearFloor(row.netreap, row.floor, 2)}
 		results.add(t, row)
 	}
+	cpu.goals = []goal{nearFloor(cpu.netreap, cpu.floor, 4)}
 	results.add(t, cpu)
 }
 

@@ -27,6 +27,8 @@ import (
 type Node struct {
 	Agent        *agent.Client
 	RestartAgent func() error
+	// Audit turns the running agent's audit mode on or off.
+	Audit func(on bool) error
 	// PolicyDir is the agent's, as the test sees it.
 	PolicyDir  string
 	Nomad      *nomad.Client
@@ -53,8 +55,10 @@ func Run(t *testing.T, n Node) {
 	t.Run("nomad", n.testNomad)
 	if settings.PolicyDir != "" {
 		t.Run("directory", func(t *testing.T) { n.testDirectory(t, settings.Features) })
+		t.Run("read-back", func(t *testing.T) { n.testReadBack(t, settings.Features) })
 	} else {
 		t.Run("rest", func(t *testing.T) { n.testREST(t, settings.Features) })
+		t.Run("audit mode", n.testAuditMode)
 	}
 	t.Run("endpoints", n.testEndpoints)
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -31,6 +32,10 @@ func TestContract(t *testing.T) {
 			contract.Run(t, contract.Node{
 				Agent: agent.NewClient(node.AgentSocket()), RestartAgent: func() error { return node.Agent.Restart(t.Context()) },
 				PolicyDir: node.PolicyDir(), Nomad: client, Allocation: allocs[0].ID,
+				Audit: func(on bool) error {
+					_, err := node.Dbg(t.Context(), "config", fmt.Sprint("PolicyAuditMode=", on))
+					return err
+				},
 			})
 		})
 	}

@@ -84,7 +84,10 @@ type cluster struct {
 
 func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 	ctx := t.Context()
-	l := lab.Start(t, lab.Options{Nodes: nodeCount, Agent: s.agent, WithConsul: s.policies == lab.Consul, NomadACL: true, Range: prepareNode})
+	l := lab.Start(t, lab.Options{
+		Nodes: nodeCount, Agent: s.agent, WithConsul: s.policies == lab.Consul, NomadACL: true, Range: prepareNode,
+		L7Proxy: slices.ContainsFunc(rounds, func(r round) bool { return r.has(noEnvoy) }),
+	})
 	c := &cluster{
 		Lab: l, setup: s, result: newResult(), nomadServers: []*lab.Daemon{l.NomadServer},
 		policies: &policies{store: plainEtcd{l.Etcd}, random: rand.New(rand.NewPCG(seed, 1))},

@@ -105,6 +105,7 @@ func allKinds(policyStore lab.Store) []kind {
 		harmful("audit-mode", injection.auditAgent),
 		harmful("audit-mode-endpoint", injection.auditEndpoint),
 		harmful("audit-mode-at-start", injection.auditFromStart),
+		harmful(noEnvoy, injection.storeHTTPRule),
 	}
 }
 

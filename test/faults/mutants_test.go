@@ -25,6 +25,8 @@ func TestMutants(t *testing.T) {
 			[]invariant{refusedStaysOut, aliveStays}},
 		{"no-selector-translation", "pkg/policy/translate.go", "peer.withoutAggregates().outsideKubernetes()", "peer", "operator-killed",
 			[]invariant{refusedStaysOut, allowedPasses}},
+		{"no-read-back", "cells/policy/readback.go", "	asking, cancel := context.WithTimeout(ctx, blindFor)\n", "	return r.Client.Endpoints(ctx)\n	asking, cancel := context.WithTimeout(ctx, blindFor)\n", "audit-mode",
+			[]invariant{greenIsTrue, harmShows}},
 	} {
 		t.Run(m.name, func(t *testing.T) {
 			t.Setenv("NETREAP_LAB_BINARY", buildMutant(t, m.file, m.code, m.mutation))

@@ -26,7 +26,7 @@ func TestContract(t *testing.T) {
 			require.NoError(t, err)
 			contract.Run(t, contract.Node{
 				Agent: agent.NewClient(node.Agent.Socket()), RestartAgent: node.Agent.Start, PolicyDir: node.PolicyDir(),
-				Nomad: client, Allocation: allocation,
+				Nomad: client, Allocation: allocation, Audit: node.Agent.Audit,
 			})
 		})
 	}
