@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,13 +26,18 @@ func (s *site) guard(args ...string) {
 }
 
 func (s *site) policyStatus() (string, error) {
-	out, err := s.Command(s.binary, "policy", "status").CombinedOutput()
+	options, err := json.Marshal(s.etcd.Settings.Options)
+	require.NoError(s.t, err)
+	// The agent may be away, and then cannot name its kvstore.
+	out, err := s.Command(s.binary, "policy", "status", "--kvstore=etcd", "--kvstore-opts="+string(options), "--cluster-name="+string(cluster)).CombinedOutput()
 	return string(out), err
 }
 
 func (s *site) awaitGreen() {
 	s.t.Helper()
+	s.awaitCurrent()
 	s.eventually(func(c *assert.CollectT) {
+		require.Empty(c, s.report(c).Faults)
 		out, err := s.policyStatus()
 		require.NoError(c, err, out)
 	})
