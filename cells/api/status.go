@@ -8,6 +8,7 @@ import (
 
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/store"
 )
 
 // partTimeout keeps the status prompt when it is most wanted: while a dependency hangs.
@@ -28,6 +29,12 @@ func (in sources) status(ctx context.Context) overview.Node {
 		add("the leader", func(ctx context.Context, node *overview.Node) (err error) {
 			node.Leader, err = overview.ReadLeader(ctx, stores.KV, stores.Cluster)
 			return err
+		})
+		add("the kvstore's quota", func(ctx context.Context, node *overview.Node) error {
+			if full := store.CheckRoom(ctx, stores.KV); full != nil {
+				node.StoreFull = full.Error()
+			}
+			return nil
 		})
 		if in.Role.Node {
 			add("the policies", in.addPolicies)

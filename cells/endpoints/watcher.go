@@ -42,6 +42,7 @@ type watcher struct {
 	DB          *statedb.DB
 	Table       statedb.RWTable[*Endpoint]
 	Allocations statedb.Table[*nomad.Allocation]
+	InUse       *inUse
 	Log         *slog.Logger
 	Jobs        job.Group
 }
@@ -58,6 +59,7 @@ func registerWatcher(w watcher) {
 }
 
 func (w watcher) watch(ctx context.Context, health cell.Health) error {
+	defer w.InUse.withdraw()
 	interval := resyncInterval
 	var events <-chan fsnotify.Event
 	var overflows <-chan error
@@ -124,6 +126,9 @@ func (w watcher) refresh(ctx context.Context, id uint16) error {
 	if err != nil && !agentapi.IsNotFound(err) {
 		return err
 	}
+	if err != nil || endpoint.Leaving() {
+		w.InUse.release(id)
+	}
 	endpoint.ID = id
 	txn := w.DB.WriteTxn(w.Table)
 	defer txn.Commit()
@@ -135,6 +140,7 @@ func (w watcher) list(ctx context.Context, recheckAll bool) error {
 	if err != nil {
 		return err
 	}
+	w.InUse.replace(endpoints)
 	txn := w.DB.WriteTxn(w.Table)
 	defer txn.Commit()
 	ids, allocations := map[uint16]bool{}, map[string]bool{}

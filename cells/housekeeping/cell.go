@@ -1,6 +1,6 @@
 // Package housekeeping removes what is dead: on the leader, nodes, address
 // ranges, identities, locks and old notes; on each node, endpoints. Every
-// removal passes the same guards, but old tombstones are never held.
+// removal waits for a second look. Old tombstones, and identities that no node has, pass the limit on removals.
 package housekeeping
 
 import (
@@ -45,7 +45,7 @@ type Config struct {
 func (c Config) Flags(flags *pflag.FlagSet) {
 	flags.Duration("gc-interval", c.GCInterval, "the time between looks for dead nodes, identities, locks and endpoints")
 	flags.Duration("gc-grace", c.GCGrace, "how long something must look dead before it is removed")
-	flags.Int("gc-limit", c.GCLimit, "removals of one kind are held for \"netreap confirm\" when they exceed this count and --gc-limit-percent")
+	flags.Int("gc-limit", c.GCLimit, "removals of one kind are held for \"netreap confirm\" when they exceed this count and --gc-limit-percent; identities that every node vouches are unused do not count")
 	flags.Int("gc-limit-percent", c.GCLimitPercent, "the share of all of that kind which goes with --gc-limit")
 	flags.Bool("gc-dry-run", c.GCDryRun, "log what housekeeping would remove, and remove nothing")
 	flags.Int("identity-gc-rate", c.IdentityGCRate, "the most identities to remove a second")

@@ -24,12 +24,14 @@ type cluster struct {
 }
 
 func newClusterDuties(config Config, sweeper *Sweeper, a *agent.Agent, client *nomad.Client, log *slog.Logger) leader.Duties {
-	duty := func(kind string, look func(cluster, context.Context) ([]corpse, int, error)) leader.Duty {
+	during := func(term *leader.Term) cluster {
+		return cluster{term: term, config: config, agent: a, nomad: client, log: log}
+	}
+	duty := func(kind string, look func(cluster, context.Context) (sighting, error)) leader.Duty {
 		return leader.Duty{Name: kind, Run: func(ctx context.Context, term *leader.Term, health cell.Health) error {
-			c := cluster{term: term, config: config, agent: a, nomad: client, log: log}
 			return sweeper.run(ctx, collector{
 				kind:          kind,
-				look:          func(ctx context.Context) ([]corpse, int, error) { return look(c, ctx) },
+				look:          func(ctx context.Context) (sighting, error) { return look(during(term), ctx) },
 				confirmations: guard.Confirmations{Store: term, Cluster: term.Cluster},
 				reportHold:    term.ReportHold,
 				routine:       kind == kindTombstones,
@@ -43,6 +45,9 @@ func newClusterDuties(config Config, sweeper *Sweeper, a *agent.Agent, client *n
 		duty(kindLocks, cluster.staleLocks),
 		duty(kindConfirmations, cluster.oldConfirmations),
 		duty(kindTombstones, cluster.oldTombstones),
+		{Name: "drains", Run: func(ctx context.Context, term *leader.Term, health cell.Health) error {
+			return during(term).followDrains(ctx, health)
+		}},
 	}}
 }
 
@@ -61,12 +66,13 @@ func (c cluster) deadKey(entry store.Entry, evidence string) corpse {
 const confirmationLife = 24 * time.Hour
 
 // oldConfirmations finds the keys that `netreap confirm` wrote and nobody needs any more.
-func (c cluster) oldConfirmations(ctx context.Context) (dead []corpse, total int, err error) {
+func (c cluster) oldConfirmations(ctx context.Context) (found sighting, err error) {
 	entries, _, err := c.term.List(ctx, c.term.Cluster.Confirmations())
 	for _, entry := range entries {
 		if given, err := time.Parse(time.RFC3339, string(entry.Value)); err == nil && time.Since(given) > confirmationLife {
-			dead = append(dead, c.deadKey(entry, "given at "+string(entry.Value)))
+			found.dead = append(found.dead, c.deadKey(entry, "given at "+string(entry.Value)))
 		}
 	}
-	return dead, len(entries), err
+	found.total = len(entries)
+	return found, err
 }

@@ -55,17 +55,17 @@ func registerEndpoints(e endpoints) {
 	}))
 }
 
-func (e endpoints) look(ctx context.Context) (dead []corpse, total int, err error) {
+func (e endpoints) look(ctx context.Context) (found sighting, err error) {
 	all, err := e.Agent.Endpoints(ctx)
 	if err != nil {
-		return nil, 0, err
+		return found, err
 	}
 	unknown := false
 	for _, endpoint := range all {
 		if !workload.IsAllocationID(endpoint.ContainerID) || workload.Foreign(endpoint.Labels) {
 			continue
 		}
-		total++
+		found.total++
 		if e.Node.Runs(endpoint.ContainerID) {
 			continue
 		}
@@ -77,13 +77,13 @@ func (e endpoints) look(ctx context.Context) (dead []corpse, total int, err erro
 			e.Log.Warn("The Nomad token cannot read an allocation, whose endpoint stays; it needs read-job in every namespace", "allocation", endpoint.ContainerID)
 			continue
 		case err != nil:
-			return nil, 0, err
+			return found, err
 		case allocation.Ended():
 			evidence = "its allocation is " + allocation.ClientStatus + ", and no task runs"
 		default:
 			continue
 		}
-		dead = append(dead, corpse{
+		found.dead = append(found.dead, corpse{
 			Item:     guard.Item{Name: endpoint.ContainerID, Version: uint64(endpoint.ID)},
 			evidence: fmt.Sprintf("endpoint %d at %v: %s", endpoint.ID, endpoint.Addresses, evidence),
 			remove:   func(ctx context.Context) error { return e.Agent.DeleteEndpoint(ctx, endpoint) },
@@ -91,10 +91,10 @@ func (e endpoints) look(ctx context.Context) (dead []corpse, total int, err erro
 	}
 	if unknown {
 		if err := e.nomadRemembers(ctx); err != nil {
-			return nil, 0, fmt.Errorf("an allocation is unknown, but Nomad may have lost its state: %w", err)
+			return found, fmt.Errorf("an allocation is unknown, but Nomad may have lost its state: %w", err)
 		}
 	}
-	return dead, total, nil
+	return found, nil
 }
 
 // nomadRemembers tells a Nomad that has collected an allocation from one that

@@ -17,29 +17,43 @@ const (
 	costlyMeta = 50
 )
 
-// unusedIdentities finds the identities that no node uses. On the way it warns of meta that makes many.
-func (c cluster) unusedIdentities(ctx context.Context) (dead []corpse, total int, err error) {
+// unusedIdentities finds the identities that no agent claims. On the way it warns of meta that makes many.
+func (c cluster) unusedIdentities(ctx context.Context) (found sighting, err error) {
 	run, _, _ := c.agent.Get()
 	config, known, err := c.term.ClusterConfig(ctx, run)
 	if err != nil || !known {
-		return nil, 0, err
+		return found, err
 	}
 	snapshot, err := identities.Read(ctx, c.term, c.term.Kind())
 	if err != nil {
-		return nil, 0, err
+		return found, err
 	}
 	unused, total, err := snapshot.Unused(ctx, config)
 	if err != nil {
-		return nil, 0, err
+		return found, err
 	}
+	found.total = total
 	for _, meta := range snapshot.CostlyMeta() {
 		if meta.Extra >= costlyMeta {
 			c.log.Warn("A meta key makes many identities; leave it out with --labels", "key", meta.Key, "extra_identities", meta.Extra)
 		}
 	}
+	if len(unused) == 0 {
+		return found, nil
+	}
+	use, err := c.identitiesInUse(ctx)
+	if err != nil {
+		return found, err
+	}
 	limiter := rate.NewLimiter(rate.Limit(c.config.IdentityGCRate), 1)
 	for _, entry := range unused {
-		body := c.deadKey(entry, "no node uses "+strings.Join(snapshot.Labels(entry), " "))
+		labels := snapshot.Labels(entry)
+		body := c.deadKey(entry, "no node uses "+strings.Join(labels, " "))
+		var spare bool
+		if body.proof, spare = use.Judge(identities.Number(entry), labels); spare {
+			found.spared++
+			continue
+		}
 		deleteKey := body.remove
 		body.remove = func(ctx context.Context) error {
 			if err := limiter.Wait(ctx); err != nil {
@@ -47,9 +61,9 @@ func (c cluster) unusedIdentities(ctx context.Context) (dead []corpse, total int
 			}
 			return c.whileUnused(ctx, entry, deleteKey)
 		}
-		dead = append(dead, body)
+		found.dead = append(found.dead, body)
 	}
-	return dead, total, nil
+	return found, nil
 }
 
 // whileUnused runs remove under the lock that an agent takes to start using the identity.

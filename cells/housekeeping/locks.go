@@ -11,10 +11,10 @@ import (
 )
 
 // staleLocks finds the agents' locks that are held, by the same holder, for the whole grace period.
-func (c cluster) staleLocks(ctx context.Context) (dead []corpse, total int, err error) {
+func (c cluster) staleLocks(ctx context.Context) (found sighting, err error) {
 	entries, _, err := c.term.List(ctx, identities.Locks)
 	if err != nil {
-		return nil, 0, err
+		return found, err
 	}
 	// In etcd a lock is a folder of keys, of which the oldest holds it and the others wait.
 	holders := map[string]store.Entry{}
@@ -28,7 +28,8 @@ func (c cluster) staleLocks(ctx context.Context) (dead []corpse, total int, err 
 		}
 	}
 	for _, entry := range holders {
-		dead = append(dead, c.deadKey(entry, fmt.Sprintf("unchanged since revision %d, for the whole grace period", entry.Revision)))
+		found.dead = append(found.dead, c.deadKey(entry, fmt.Sprintf("unchanged since revision %d, for the whole grace period", entry.Revision)))
 	}
-	return dead, len(holders), nil
+	found.total = len(holders)
+	return found, nil
 }

@@ -2,69 +2,57 @@ package housekeeping
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/netreap/netreap/pkg/guard"
 	"github.com/netreap/netreap/pkg/ipam"
 	"github.com/netreap/netreap/pkg/nomad"
-	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 )
 
 // goneNodes finds the nodes that Nomad has purged and whose operator's lease
 // has lapsed. Neither is enough alone: Nomad also purges down nodes that still
 // run. A host with no registration was never Nomad's.
-func (c cluster) goneNodes(ctx context.Context) (dead []corpse, total int, err error) {
-	names := c.term.Cluster
-	registered, _, err := c.term.List(ctx, names.Nodes())
+func (c cluster) goneNodes(ctx context.Context) (found sighting, err error) {
+	members, err := c.members(ctx)
 	if err != nil {
-		return nil, 0, err
+		return found, err
 	}
-	reports, _, err := c.term.List(ctx, names.Reports())
-	if err != nil {
-		return nil, 0, err
-	}
-	reporting := make(map[string]bool, len(reports))
-	for _, entry := range reports {
-		reporting[strings.TrimPrefix(entry.Key, names.Reports())] = true
-	}
-
 	var witnesses []string
-	for _, entry := range registered {
-		name := strings.TrimPrefix(entry.Key, names.Nodes())
-		var registration report.Registration
-		if json.Unmarshal(entry.Value, &registration) != nil || registration.NomadID == "" {
-			c.log.Warn("A node's registration cannot be read, so the node stays", "key", entry.Key)
+	for _, m := range members {
+		if m.registered.Revision == 0 {
 			continue
 		}
-		if reporting[name] {
-			witnesses = append(witnesses, registration.NomadID)
+		if found.total++; m.NomadID == "" {
+			c.log.Warn("A node's registration cannot be read, so the node stays", "key", m.registered.Key)
 			continue
 		}
-		switch err := c.nomad.CheckNode(ctx, registration.NomadID); {
+		if !m.silent {
+			witnesses = append(witnesses, m.NomadID)
+			continue
+		}
+		switch err := c.nomad.CheckNode(ctx, m.NomadID); {
 		case err == nil:
-			witnesses = append(witnesses, registration.NomadID)
+			witnesses = append(witnesses, m.NomadID)
 		case errors.Is(err, nomad.ErrNotFound):
-			dead = append(dead, corpse{
-				Item:     guard.Item{Name: name, Version: entry.Revision},
-				evidence: fmt.Sprintf("Nomad does not know node %s, and its operator's lease has lapsed", registration.NomadID),
-				remove:   func(ctx context.Context) error { return c.removeNode(ctx, name, entry) },
+			found.dead = append(found.dead, corpse{
+				Item:     guard.Item{Name: m.name, Version: m.registered.Revision},
+				evidence: fmt.Sprintf("Nomad does not know node %s, and its operator's lease has lapsed", m.NomadID),
+				remove:   func(ctx context.Context) error { return c.removeNode(ctx, m) },
 			})
 		default:
-			return nil, 0, err
+			return found, err
 		}
 	}
-	if len(dead) > 0 {
-		if err := c.nomadRemembers(ctx, witnesses); err != nil {
-			return nil, 0, err
-		}
+	if len(found.dead) > 0 {
+		err = c.nomadRemembers(ctx, witnesses)
 	}
-	return dead, len(registered), nil
+	return found, err
 }
+
+var errForgetful = errors.New("a node is unknown or empty, but Nomad knows no allocation on the others either: it may have lost its state")
 
 // mostWitnesses bounds the heavy requests of one look.
 const mostWitnesses = 20
@@ -78,19 +66,18 @@ func (c cluster) nomadRemembers(ctx context.Context, witnesses []string) error {
 			return err
 		}
 	}
-	return errors.New("a node is unknown, but Nomad knows no allocation on the others either: it may have lost its state")
+	return errForgetful
 }
 
 // removeNode writes only while the registration is unchanged and the node has no report.
-func (c cluster) removeNode(ctx context.Context, name string, registration store.Entry) error {
-	unchanged := []store.Condition{{Key: registration.Key, Revision: registration.Revision}, {Key: c.term.Cluster.Reports() + name}}
-	entry := c.term.Cluster.NodeEntries() + name
-	if err := c.term.Commit(ctx, unchanged, []store.Op{{Key: entry, Delete: true}}); err != nil {
+func (c cluster) removeNode(ctx context.Context, m member) error {
+	entry := c.term.Cluster.NodeEntries() + m.name
+	if err := c.term.Commit(ctx, c.stillSilent(m), []store.Op{{Key: entry, Delete: true}}); err != nil {
 		return err
 	}
-	if err := ipam.Quarantine(ctx, c.term, c.term, c.term.Cluster, name, time.Now()); err != nil {
+	if err := ipam.Quarantine(ctx, c.term, c.term, c.term.Cluster, m.name, time.Now()); err != nil {
 		return err
 	}
 	// The registration goes last, so that a leader that stops half way leaves the rest to the next.
-	return c.term.Commit(ctx, unchanged, []store.Op{{Key: registration.Key, Delete: true}})
+	return c.term.Commit(ctx, c.stillSilent(m), []store.Op{{Key: m.registered.Key, Delete: true}})
 }

@@ -43,14 +43,23 @@ var errAlive = errors.New("it is in use again")
 type corpse struct {
 	guard.Item
 	evidence string
-	remove   func(context.Context) error
+	// proof is what a second source says, for the kinds that have one.
+	proof  guard.Evidence
+	remove func(context.Context) error
+}
+
+// sighting is the result of one look.
+type sighting struct {
+	dead []corpse
+	// spared counts what looks dead too, but may not be. total counts the dead and the living.
+	spared, total int
 }
 
 // collector is one kind of removal.
 type collector struct {
 	kind string
-	// look takes a complete and fresh view, or fails. total counts the dead and the living.
-	look          func(context.Context) (dead []corpse, total int, err error)
+	// look takes a complete and fresh view, or fails.
+	look          func(context.Context) (sighting, error)
 	confirmations guard.Confirmations
 	reportHold    func(kind string, hold *report.Hold)
 	// routine removals are never held: many at once are normal, and nothing that runs depends on them.
@@ -126,18 +135,19 @@ func (s *Sweeper) pause(ctx context.Context, c collector, g *guard.Guard, d time
 
 // round takes one look, and removes what the guard lets go. One failed removal stops no other.
 func (s *Sweeper) round(ctx context.Context, c collector, g *guard.Guard) error {
-	dead, total, err := c.look(ctx)
+	found, err := c.look(ctx)
 	if err != nil {
 		g.Interrupt()
 		return err
 	}
-	items := make([]guard.Item, len(dead))
-	corpses := make(map[guard.Item]corpse, len(dead))
-	for i, body := range dead {
+	items := make([]guard.Item, len(found.dead))
+	corpses := make(map[guard.Item]corpse, len(found.dead))
+	for i, body := range found.dead {
 		items[i], corpses[body.Item] = body.Item, body
 	}
+	g.Evidence, g.Spared = func(item guard.Item) guard.Evidence { return corpses[item].proof }, found.spared
 	var failed error
-	for _, item := range g.Judge(time.Now(), items, total) {
+	for _, item := range g.Judge(time.Now(), items, found.total) {
 		log := s.log.With("kind", c.kind, "name", item.Name, "evidence", corpses[item].evidence)
 		if s.config.GCDryRun {
 			log.Info("Would remove, but for --gc-dry-run")

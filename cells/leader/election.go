@@ -15,6 +15,7 @@ import (
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/cells/status"
 	"github.com/netreap/netreap/pkg/latest"
 	"github.com/netreap/netreap/pkg/report"
 )
@@ -22,6 +23,7 @@ import (
 // Election is this operator's part in the cluster's election.
 type Election struct {
 	duties []Duty
+	report *status.Report
 	log    *slog.Logger
 
 	campaigning atomic.Bool
@@ -33,13 +35,14 @@ type params struct {
 
 	Role   role.Role
 	Stores *kvstore.Stores
+	Report *status.Report
 	Duties []Duty `group:"leader-duties"`
 	Log    *slog.Logger
 	Jobs   job.Group
 }
 
 func newElection(p params) *Election {
-	e := &Election{duties: p.Duties, log: p.Log}
+	e := &Election{duties: p.Duties, report: p.Report, log: p.Log}
 	if p.Role.Cluster {
 		p.Jobs.Add(loop.Job("campaign", p.Log, func(ctx context.Context, health cell.Health) error {
 			return p.Stores.Follow(ctx, func(ctx context.Context, stores kvstore.Connection) error {
@@ -67,6 +70,7 @@ func (e *Election) Leading() (report.Leader, bool) {
 // lease is the resignation.
 func (e *Election) campaign(ctx context.Context, stores kvstore.Connection, health cell.Health) error {
 	lease, err := stores.NewLease(ctx)
+	e.report.NoteWrite(err)
 	if err != nil {
 		return fmt.Errorf("starting the leader's lease: %w", err)
 	}
@@ -90,7 +94,7 @@ func (e *Election) campaign(ctx context.Context, stores kvstore.Connection, heal
 	defer e.log.Info("This operator is no longer the leader")
 
 	duties, ctx := errgroup.WithContext(ctx)
-	for _, duty := range append([]Duty{{Name: "report", Run: publish}}, e.duties...) {
+	for _, duty := range append([]Duty{{Name: "report", Run: publish}, {Name: "room", Run: e.watchRoom}}, e.duties...) {
 		duties.Go(func() error {
 			health := health.NewScope(duty.Name)
 			defer health.Close()

@@ -59,6 +59,13 @@ func (t *Term) ReportFindings(findings []string) {
 	t.report.Update(func(r *report.Leader) { r.Findings = findings[:min(len(findings), report.MaxProblems)] })
 }
 
+// ReportDrained publishes the names of the silent nodes that Nomad has drained.
+func (t *Term) ReportDrained(names []string) {
+	if current, _, _ := t.report.Get(); !slices.Equal(current.Drained, names) {
+		t.report.Update(func(r *report.Leader) { r.Drained = names })
+	}
+}
+
 // recheckInterval is how soon a report that a restore or a wipe took is put back.
 const recheckInterval = 10 * time.Second
 

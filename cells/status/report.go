@@ -71,7 +71,9 @@ func (r *Report) Current() report.Node {
 }
 
 func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health cell.Health) error {
+	// A report that cannot be written ends this, and the next try starts here. A full etcd refuses leases too.
 	lease, err := stores.NewLease(ctx)
+	r.NoteWrite(err)
 	if err != nil {
 		return fmt.Errorf("starting the node's lease: %w", err)
 	}

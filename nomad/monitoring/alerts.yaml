@@ -44,7 +44,7 @@ groups:
           summary: "{{ $value }} stored policies are not enforced as written"
           description: "`netreap policy status` gives the reasons."
       - alert: NetreapNoLeader
-        expr: sum by (cluster_name) (netreap_leader{cluster_name!=""}) == 0
+        expr: sum by (cluster_name) (netreap_leader{cluster_name!=""}) == 0 unless on () netreap_faults{kind="store-full"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -65,7 +65,7 @@ groups:
           summary: "{{ $labels.component }} is failing at {{ $labels.instance }}"
           description: "Run `netreap doctor` on the node."
       - alert: NetreapFinding
-        expr: netreap_findings{check!~"policy-selects-nothing|policy-refused|removals-held"} > 0
+        expr: netreap_findings{check!~"policy-selects-nothing|policy-refused|removals-held|store-full"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

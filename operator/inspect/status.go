@@ -65,12 +65,12 @@ func troubled(node report.Node) bool {
 }
 
 func nodeIsFine(node overview.Node) bool {
-	return node.Awaited == "" && len(node.Unknown) == 0 && !troubled(node.Report) &&
+	return node.Awaited == "" && node.StoreFull == "" && len(node.Unknown) == 0 && !troubled(node.Report) &&
 		!slices.ContainsFunc(node.Health, func(h overview.Health) bool { return !h.OK })
 }
 
 func clusterIsFine(c overview.Cluster) bool {
-	return c.Leader != nil && len(c.Leader.Holds)+len(c.Leader.Findings)+len(c.Silent)+len(c.Behind) == 0 && !slices.ContainsFunc(c.Reports, troubled)
+	return c.Leader != nil && c.StoreFull == "" && len(c.Leader.Holds)+len(c.Leader.Findings)+len(c.Silent)+len(c.Behind) == 0 && !slices.ContainsFunc(c.Reports, troubled)
 }
 
 func writeLeader(p *page, leader *report.Leader) {
@@ -82,6 +82,12 @@ func writeLeader(p *page, leader *report.Leader) {
 	writeHolds(p, leader.Holds)
 	for _, finding := range leader.Findings {
 		p.line("Finding:     %s", finding)
+	}
+}
+
+func writeStoreFull(p *page, why string) {
+	if why != "" {
+		p.line("Finding:     no node can report: %s", why)
 	}
 }
 
@@ -116,6 +122,9 @@ func writeNode(p *page, node overview.Node) {
 		p.line("Agent:       Cilium %s, with %d policies by %s", r.Agent, r.Policies, r.Delivery)
 	}
 	writeLeader(p, node.Leader)
+	if !slices.ContainsFunc(r.Faults, func(f report.Fault) bool { return f.Kind == report.FaultStoreFull }) {
+		writeStoreFull(p, node.StoreFull)
+	}
 	writeHolds(p, r.Holds)
 	for _, unknown := range node.Unknown {
 		p.line("Unknown:     %s", unknown)
@@ -158,6 +167,7 @@ func writeCluster(p *page, c overview.Cluster) {
 	p.line("Cluster:     %s, with %d running workloads and %d policies", c.Name, c.Workloads, len(c.Policies))
 	p.line("Identities:  %d of %d", c.Identities.Allocated, c.Identities.Capacity)
 	writeLeader(p, c.Leader)
+	writeStoreFull(p, c.StoreFull)
 
 	var nodes, policies, meta [][]string
 	for _, node := range c.Reports {
@@ -180,6 +190,10 @@ func writeCluster(p *page, c overview.Cluster) {
 	for _, name := range c.Silent {
 		nodes = append(nodes, []string{name, "", "", "", "", "not reporting"})
 	}
+	counted := len(nodes)
+	for _, name := range c.Drained {
+		nodes = append(nodes, []string{name, "", "", "", "", "drained"})
+	}
 	for _, policy := range c.Policies {
 		note := policy.Fault
 		switch {
@@ -190,7 +204,7 @@ func writeCluster(p *page, c overview.Cluster) {
 		case policy.Idle:
 			note = "it selects no running workload"
 		}
-		policies = append(policies, []string{policy.Name, fmt.Sprint(policy.Revision), fmt.Sprint(policy.Selects), fmt.Sprintf("%d/%d", policy.Enforcing, len(nodes)), note})
+		policies = append(policies, []string{policy.Name, fmt.Sprint(policy.Revision), fmt.Sprint(policy.Selects), fmt.Sprintf("%d/%d", policy.Enforcing, counted), note})
 	}
 	for _, key := range c.Identities.CostlyMeta {
 		meta = append(meta, []string{key.Key, fmt.Sprint(key.Values), fmt.Sprint(key.Extra)})

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -51,8 +52,12 @@ func (r *run) checkNodes(cluster overview.Cluster) {
 	const fixSilent = "see `nomad job status netreap`, and the operator's log there"
 	absent := cluster.Silent
 	reports := func(node report.Node) bool { return node.Name == r.settings.NodeName }
-	if local := r.settings.NodeName; local != "" && !slices.ContainsFunc(cluster.Reports, reports) && !slices.Contains(absent, local) {
+	if local := r.settings.NodeName; local != "" && !slices.ContainsFunc(cluster.Reports, reports) && !slices.Contains(slices.Concat(absent, cluster.Drained), local) {
 		absent = append(absent, local)
+	}
+	if cluster.StoreFull != "" {
+		// That is a finding already, and no operator can report or lead.
+		absent, cluster.Leader = nil, cmp.Or(cluster.Leader, &report.Leader{})
 	}
 	for _, name := range absent {
 		r.find(OperatorNotRunning, "node "+name, "no operator reports from it, so it gets no new labels or policies", fixSilent+"; a node that is gone for good is removed in time")

@@ -30,6 +30,7 @@ const (
 	PolicyDirVolatile  Check = "policy-dir-volatile"
 	StoreFiles         Check = "store-files"
 	StoreSettings      Check = "store-settings"
+	StoreFull          Check = "store-full"
 	Unreachable        Check = "unreachable"
 	TLSRequired        Check = "tls-required"
 	TLSNotOffered      Check = "tls-not-offered"

@@ -12,7 +12,10 @@ func (r *run) findFaults(node report.Node) {
 		return
 	}
 	for _, f := range node.Faults {
-		r.find(Check(f.Kind), fmt.Sprintf("node %s, %s", node.Name, f.Subject), f.Cause, f.Remedy)
+		// checkRoom asks the store itself, and finds that once for all nodes.
+		if f.Kind != report.FaultStoreFull {
+			r.find(Check(f.Kind), fmt.Sprintf("node %s, %s", node.Name, f.Subject), f.Cause, f.Remedy)
+		}
 	}
 	if unlisted := node.FaultCount - len(node.Faults); unlisted > 0 {
 		r.Skipped = append(r.Skipped, fmt.Sprintf("node %s: %d more faults do not fit in its report: see its log", node.Name, unlisted))

@@ -25,11 +25,13 @@ func (r *run) checkStores(ctx context.Context, scope Scope) {
 	kv := r.open(ctx, settings, "--kvstore-opts", inherited)
 	if kv != nil {
 		defer kv.Close()
+		r.checkRoom(ctx, kv, "no node can report or lead, and no new workload gets an identity")
 	}
 	policies := kv
 	if policyStore, apart := r.PolicyStore.ApartFrom(settings); apart {
 		if policies = r.open(ctx, policyStore, "--policy-store-opts", false); policies != nil {
 			defer policies.Close()
+			r.checkRoom(ctx, policies, "no policy can be stored")
 		}
 	}
 	cluster := keys.Cluster(r.inForce().ClusterName)
@@ -41,6 +43,13 @@ func (r *run) checkStores(ctx context.Context, scope Scope) {
 	}
 	if scope.Cluster && kv != nil && policies != nil {
 		r.checkCluster(ctx, overview.Stores{KV: kv, PolicyStore: policies, Cluster: cluster, Sources: r.Sources(cluster)})
+	}
+}
+
+// checkRoom finds a store that is at its quota.
+func (r *run) checkRoom(ctx context.Context, s store.Store, effect string) {
+	if store.CheckRoom(ctx, s) != nil {
+		r.find(StoreFull, peerOf(s.Kind()).name, store.ErrFull.Error()+": "+effect, store.FullRemedy)
 	}
 }
 

@@ -40,6 +40,10 @@ type Guard struct {
 	Memory time.Duration
 	// Suspect, if set, names the items that are held whatever their count, and with them all that would go at the same time.
 	Suspect func(Item) bool
+	// Evidence, if set, says what else is known of an item.
+	Evidence func(Item) Evidence
+	// Spared is how many more looked dead and were left out on a doubt. They count towards the limit.
+	Spared int
 
 	gone  map[Item]departure
 	items map[Item]*state
@@ -58,6 +62,7 @@ type departure struct {
 
 type state struct {
 	since          time.Time
+	evidence       Evidence
 	held, released bool
 }
 
@@ -67,18 +72,26 @@ type state struct {
 // An item stays held until it is released or lives again, so that putting back
 // half of what was lost does not let the other half go.
 func (g *Guard) Judge(now time.Time, dead []Item, total int) []Item {
-	items := make(map[Item]*state, len(dead))
+	earlier := g.items
+	g.note(now, dead)
+	items := g.items
+	doubted, disproved := g.contradiction(now)
 	var due, ripe, counted []Item
 	var oldest, newest time.Time
-	held := 0
+	held, proven := 0, 0
 	for _, item := range dead {
-		s, known := g.items[item]
-		if !known {
-			s = &state{since: now}
-		}
-		items[item] = s
+		s := items[item]
+		isRipe := earlier[item] != nil && now.Sub(s.since) >= g.Grace
 		if s.released {
-			due = append(due, item)
+			if s.evidence != InUse {
+				due = append(due, item)
+			}
+			continue
+		}
+		if s.evidence == Dead && !doubted {
+			if s.held, proven = false, proven+1; isRipe {
+				due = append(due, item)
+			}
 			continue
 		}
 		counted = append(counted, item)
@@ -92,16 +105,16 @@ func (g *Guard) Judge(now time.Time, dead []Item, total int) []Item {
 		if s.since.After(newest) {
 			newest = s.since
 		}
-		if known && now.Sub(s.since) >= g.Grace {
+		if isRipe {
 			ripe = append(ripe, item)
 		}
 	}
-	g.items = items
 	lost := g.lost(now, total)
+	going := len(counted) + lost + g.Spared
 
 	switch settled := now.Sub(newest) >= g.Quiet || now.Sub(oldest) >= maxQuiets*g.Quiet; {
-	case len(ripe) == 0 || !settled:
-	case len(counted)+lost > g.Limit.Count && (len(counted)+lost)*100 > (total+lost)*g.Limit.Percent,
+	case len(ripe) == 0 || !settled || doubted && !disproved:
+	case disproved, going > g.Limit.Count && going*100 > (total+lost-proven)*g.Limit.Percent,
 		g.Suspect != nil && slices.ContainsFunc(ripe, g.Suspect):
 		for _, item := range ripe {
 			items[item].held = true
@@ -166,6 +179,9 @@ func (g *Guard) describe(total int) *report.Hold {
 	hash := sha256.New()
 	for _, item := range held {
 		_, _ = fmt.Fprintf(hash, "%s %q %d\n", g.Kind, item.Name, item.Version)
+		if g.items[item].evidence == InUse {
+			hold.Reason = reasonInUse
+		}
 		if len(hold.Sample) < sampleSize {
 			hold.Sample = append(hold.Sample, item.Name)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/workload"
 )
 
@@ -20,6 +21,8 @@ type Cluster struct {
 	Policies   []Rollout  `json:"policies"`
 	Identities Identities `json:"identities"`
 	Workloads  int        `json:"workloads"`
+	// StoreFull is set while the kvstore is at its quota, so that the reports may be out of date. It has the remedy.
+	StoreFull string `json:"storeFull,omitempty"`
 }
 
 // Rollout is a policy with the nodes' verdicts on it.
@@ -80,6 +83,9 @@ func (s Stores) read(ctx context.Context, withRules bool) (cluster Cluster, err 
 	}
 	if cluster.Fleet, err = s.Fleet(ctx); err != nil {
 		return cluster, err
+	}
+	if full := store.CheckRoom(ctx, s.KV); full != nil {
+		cluster.StoreFull = full.Error()
 	}
 	for _, node := range cluster.Reports {
 		if !policies.Current(node) {

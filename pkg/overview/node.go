@@ -21,6 +21,8 @@ type Node struct {
 	Health    []Health       `json:"health"`
 	Endpoints []Endpoint     `json:"endpoints"`
 	Policies  []InForce      `json:"policies"`
+	// StoreFull is set while the kvstore is at its quota. It has the remedy.
+	StoreFull string `json:"storeFull,omitempty"`
 	// Unknown says why parts of this are missing or old.
 	Unknown []string `json:"unknown,omitempty"`
 }

@@ -34,8 +34,10 @@ type Stores struct {
 type Fleet struct {
 	// Reports are sorted by name. One that is unreadable has only a name and an Error.
 	Reports []report.Node `json:"nodes"`
-	// Silent names the nodes that are registered and have no report.
+	// Silent names the nodes that are registered and have no report, but for the Drained.
 	Silent []string `json:"silent"`
+	// Drained names the nodes with no report that the leader vouches for: Nomad has drained them, and they run nothing.
+	Drained []string `json:"drained,omitempty"`
 	// Leader is nil if there is none.
 	Leader *report.Leader `json:"leader"`
 }
@@ -70,9 +72,16 @@ func (s Stores) Fleet(ctx context.Context) (Fleet, error) {
 		fleet.Reports = append(fleet.Reports, node)
 		delete(silent, name)
 	}
+	if fleet.Leader, err = ReadLeader(ctx, s.KV, s.Cluster); fleet.Leader != nil {
+		for _, name := range fleet.Leader.Drained {
+			if silent[name] {
+				fleet.Drained = append(fleet.Drained, name)
+				delete(silent, name)
+			}
+		}
+	}
 	fleet.Silent = slices.AppendSeq(fleet.Silent, maps.Keys(silent))
 	slices.Sort(fleet.Silent)
-	fleet.Leader, err = ReadLeader(ctx, s.KV, s.Cluster)
 	return fleet, err
 }
 

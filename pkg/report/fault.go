@@ -28,13 +28,15 @@ const (
 	FaultUnlabelled FaultKind = "unlabelled"
 	// FaultLockedOut is a host policy that cut the node from its stores or from Nomad.
 	FaultLockedOut FaultKind = "locked-out"
+	// FaultStoreFull is a kvstore at its quota, in which no new workload gets an identity.
+	FaultStoreFull FaultKind = "store-full"
 )
 
 // FaultKinds lists every kind.
 func FaultKinds() []FaultKind {
 	return []FaultKind{
 		FaultUnconfirmed, FaultRulesLost, FaultStrayRules, FaultNotEnforcing,
-		FaultEndpointStuck, FaultMapFull, FaultUnlabelled, FaultLockedOut,
+		FaultEndpointStuck, FaultMapFull, FaultUnlabelled, FaultLockedOut, FaultStoreFull,
 	}
 }
 

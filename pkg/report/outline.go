@@ -20,6 +20,8 @@ func (k FaultKind) Outline() (cause, remedy string) {
 		return "a workload cannot be given its labels", "correct its job, and run it again"
 	case FaultLockedOut:
 		return "a host policy cut the node from its stores or from Nomad", "correct or delete that policy"
+	case FaultStoreFull:
+		return "etcd is at its quota, so no node can report and no new workload gets an identity", "make room with etcdctl compact, etcdctl defrag and etcdctl alarm disarm"
 	}
 	return "", ""
 }

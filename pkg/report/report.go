@@ -36,6 +36,8 @@ type Node struct {
 	Problems     []Problem `json:"problems,omitempty"`
 	ProblemCount int       `json:"problemCount,omitempty"`
 	Holds        []Hold    `json:"holds,omitempty"`
+	// Identities are those of the node's workloads. With none it is empty, and it is nil from a node that does not say.
+	Identities []uint32 `json:"identities,omitzero"`
 	// Faults lists some of FaultCount. Older nodes leave them out.
 	Faults     []Fault `json:"faults,omitempty"`
 	FaultCount int     `json:"faultCount,omitempty"`
@@ -132,6 +134,8 @@ type Leader struct {
 	Holds []Hold    `json:"holds,omitempty"`
 	// Findings are faults that only the leader can see, such as overlapping ranges.
 	Findings []string `json:"findings,omitempty"`
+	// Drained names the nodes with no report that Nomad, at the leader's last look, had drained of all workloads.
+	Drained []string `json:"drained,omitempty"`
 }
 
 // Registration outlives the operator. It marks a Cilium node as Nomad's.
@@ -142,6 +146,8 @@ type Registration struct {
 	MaxClusters uint32 `json:"maxClusters,omitempty"`
 	// Since is when the key was created. By it a node tells the kvstore that it knows from a wiped or a new one.
 	Since time.Time `json:"since,omitzero"`
+	// Drained is a leader's note that Nomad had drained the node, for when Nomad has forgotten it. An operator that starts there drops it.
+	Drained bool `json:"drained,omitempty"`
 }
 
 // Variable is the mirror of one Nomad Variable.

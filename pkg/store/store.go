@@ -18,6 +18,8 @@ var (
 	ErrConflict = errors.New("changed by another writer")
 	// ErrLeaseLost means that the lease has ended, and nothing was written.
 	ErrLeaseLost = errors.New("the lease has ended")
+	// ErrFull means that the store is at its quota, and nothing was written. See FullRemedy.
+	ErrFull = errors.New("its database is at its quota (NOSPACE), so it takes no writes")
 	// ErrSettings marks an error that no retry can cure. The text names the setting.
 	ErrSettings = errors.New("wrong setting")
 )

@@ -81,7 +81,7 @@ func TestThousandOperators(t *testing.T) {
 	atRest := row{section: sectionEtcd, measure: "etcd's CPU time for them at rest, a second", unit: "ms"}
 	memory := row{section: sectionEtcd, measure: "etcd's own memory with them", unit: "MiB"}
 	measure := func(t *testing.T, f *fleet, reportsEach int64, column func(*row) *samples) {
-		// Leases are renewed every 5 s, and quiet watches checked every 5 to 10 s.
+		// Leases are renewed, and quiet watches checked, about every 5 s.
 		const period = 15
 		idle := cpuTime(t, f.pid)
 		time.Sleep(period * time.Second)
@@ -127,6 +127,7 @@ func TestThousandOperators(t *testing.T) {
 	}
 	tail := row{section: sectionEtcd, measure: "the same, p99", unit: "ms", netreap: fanOut.netreap.p99(), floor: fanOut.floor.p99()}
 	tail.goals = []goal{nearFloor(tail.netreap, tail.floor, 1.5)}
+	atRest.goals = []goal{nearFloor(atRest.netreap, atRest.floor, 5)}
 	for _, r := range []row{fanOut, tail, perChange, atRest, memory, {section: sectionEtcd, measure: "one status key and its value", unit: "bytes", netreap: size}} {
 		results.add(t, r)
 	}

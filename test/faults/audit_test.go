@@ -64,7 +64,10 @@ func identityKey(e endpoint) string { return fmt.Sprint("cilium/state/identities
 
 // auditLogs finds removals that were made good in time for audit to miss them: an agent puts back its own keys.
 func (c *cluster) auditLogs() {
-	alive := []string{"key=" + prefix + standing, "kind=nodes"}
+	alive := []string{"key=" + prefix + standing}
+	for _, node := range c.Nodes {
+		alive = append(alive, "name="+node.Name)
+	}
 	for id, e := range c.born {
 		alive = append(alive, "name="+id, "name="+identityKey(e))
 	}

@@ -65,6 +65,9 @@ consul {
 // cluster is a lab with the shipped operator job, standing jobs and changing policies.
 type cluster struct {
 	*lab.Lab
+	// Nodes are those with the standing jobs. A fault may add another to the lab for a while.
+	Nodes []*lab.Node
+
 	setup    setup
 	policies *policies
 	result   *result
@@ -89,7 +92,7 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 		L7Proxy: slices.ContainsFunc(rounds, func(r round) bool { return r.has(noEnvoy) }),
 	})
 	c := &cluster{
-		Lab: l, setup: s, result: newResult(), nomadServers: []*lab.Daemon{l.NomadServer},
+		Lab: l, Nodes: l.Nodes, setup: s, result: newResult(), nomadServers: []*lab.Daemon{l.NomadServer},
 		policies: &policies{store: plainEtcd{l.Etcd}, random: rand.New(rand.NewPCG(seed, 1))},
 		proxies:  map[*lab.Node]*agentProxy{}, exposed: map[*lab.Node]*atomic.Pointer[exposure]{},
 		born: map[string]endpoint{}, logRead: map[*lab.Node]int{},

@@ -96,6 +96,11 @@ func allKinds(policyStore lab.Store) []kind {
 		onHub("change-spans-policies", func(i injection, ctx context.Context) error { return i.applySpanning(ctx, nil) }, "content"),
 		onHub("apply-killed", injection.killApply, "content"),
 
+		{name: "identity-churn", inject: injection.churnIdentities, alone: true},
+		{name: "claims-lost", inject: injection.loseClaims, alone: true},
+		{name: "node-drained", inject: injection.drainNode, alone: true},
+		muting(kind{name: "etcd-full", inject: injection.fillEtcd, claims: []string{"etcd"}, alone: true}),
+
 		only(lab.Cilium120, harmful("directory-removed", loseDirectory("rm -r $dir"))),
 		only(lab.Cilium120, harmful("directory-replaced", loseDirectory("cp -a $dir copy; rm -r $dir; mv copy $dir"))),
 		only(lab.Cilium120, harmful("stray-backup", injection.leaveBackup)),

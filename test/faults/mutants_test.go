@@ -21,8 +21,10 @@ func TestMutants(t *testing.T) {
 		name, file, code, mutation, fault string
 		breaks                            []invariant
 	}{
-		{"no-limit-on-removals", "pkg/guard/guard.go", "len(counted)+lost > g.Limit.Count", "false", nearlyWiped,
+		{"no-limit-on-removals", "pkg/guard/guard.go", "going > g.Limit.Count", "false", nearlyWiped,
 			[]invariant{refusedStaysOut, aliveStays}},
+		{"no-identities-in-reports", "pkg/identities/use.go", "case u.numbers[number]:", "case false:", "claims-lost",
+			[]invariant{aliveStays}},
 		{"no-selector-translation", "pkg/policy/translate.go", "peer.withoutAggregates().outsideKubernetes()", "peer", "operator-killed",
 			[]invariant{refusedStaysOut, allowedPasses}},
 		{"no-read-back", "cells/policy/readback.go", "	asking, cancel := context.WithTimeout(ctx, blindFor)\n", "	return r.Client.Endpoints(ctx)\n	asking, cancel := context.WithTimeout(ctx, blindFor)\n", "audit-mode",

@@ -111,6 +111,24 @@ tests:
 `, path, "The remedy: restart it. `netreap status` on the node has the details."))
 }
 
+// No operator can lead while etcd is full, and none is to blame.
+func TestAFullStoreRaisesOnlyItsOwnAlert(t *testing.T) {
+	path, err := filepath.Abs(shipped + "alerts.yaml")
+	require.NoError(t, err)
+	promtool(t, "test", fmt.Sprintf(`rule_files: [%q]
+tests:
+- interval: 1m
+  input_series:
+  - {series: 'netreap_ready{instance="one"}', values: 0+0x20}
+  - {series: 'netreap_leader{instance="one", cluster_name="default"}', values: 0+0x20}
+  - {series: 'netreap_findings{instance="one", check="store-full"}', values: 1+0x20}
+  - {series: 'netreap_faults{instance="one", kind="store-full"}', values: 1+0x20}
+  - {series: 'netreap_fault_info{instance="one", kind="store-full"}', values: 1+0x20}
+  promql_expr_test:
+  - {expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 20m, exp_samples: [{labels: '{alertname="NetreapFault"}', value: 1}]}
+`, path))
+}
+
 func TestDashboardQueriesParse(t *testing.T) {
 	data, err := os.ReadFile(shipped + "dashboard.json")
 	require.NoError(t, err)

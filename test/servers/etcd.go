@@ -84,6 +84,7 @@ func (s *EtcdServer) Start() {
 	config.ListenClientUrls, config.AdvertiseClientUrls = clients, clients
 	config.ListenPeerUrls, config.AdvertisePeerUrls = peers, peers
 	config.InitialCluster = config.InitialClusterFromName(config.Name)
+	config.QuotaBackendBytes = s.options.Quota
 	config.TickMs, config.ElectionMs = 20, 200
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	if c := s.options.TLS; c != nil {

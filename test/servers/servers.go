@@ -23,6 +23,8 @@ type Options struct {
 	Auth bool
 	// TLS, if set, makes the server speak only TLS and require a client certificate.
 	TLS *Certificates
+	// Quota, if set, is how many bytes etcd's database may have.
+	Quota int64
 }
 
 func (o Options) scheme() string {

@@ -20,7 +20,7 @@ async function load() {
     const cluster = await get("v1/cluster");
     fill(byId("summary"), [
       `cluster ${cluster.name}`,
-      count(cluster.nodes.length + cluster.silent.length, "node"),
+      count(cluster.nodes.length + cluster.silent.length + (cluster.drained?.length ?? 0), "node"),
       count(cluster.workloads, "workload"),
       count(cluster.policies.length, "policy", "policies"),
       `${cluster.identities.allocated.toLocaleString("en")} of ${count(cluster.identities.capacity, "identity", "identities")}`,
@@ -31,7 +31,9 @@ async function load() {
     showNodes(cluster);
     showMap(await get("v1/map?" + new URLSearchParams({ namespace: byId("namespace").value })));
     const faulty = cluster.nodes.filter((node) => node.faults).length;
-    fill(notice, faulty > 0 && el("span", { className: "bad" }, `Packets on ${count(faulty, "node")} may disagree with the policies: see Nodes.`));
+    fill(notice,
+      cluster.storeFull && el("span", { className: "bad" }, `No node can report: ${cluster.storeFull}. `),
+      faulty > 0 && el("span", { className: "bad" }, `Packets on ${count(faulty, "node")} may disagree with the policies: see Nodes.`));
     document.body.dataset.state = "loaded";
   } catch (error) {
     fill(notice, error.message);

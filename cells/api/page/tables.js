@@ -65,5 +65,6 @@ export function showNodes(cluster) {
     };
   });
   const silent = cluster.silent.map((name) => ({ name, trouble: 2, cells: () => ["", "", "", "", "", note("bad", "Its operator does not report")] }));
-  table(byId("node-rows"), byId("find-node"), ["Node", "Role", "netreap", "Cilium", "Delivery", "Policies", "State"], [...reporting, ...silent]);
+  const drained = (cluster.drained ?? []).map((name) => ({ name, trouble: 0, cells: () => ["", "", "", "", "", note("quiet", "Drained: it runs nothing")] }));
+  table(byId("node-rows"), byId("find-node"), ["Node", "Role", "netreap", "Cilium", "Delivery", "Policies", "State"], [...reporting, ...silent, ...drained]);
 }

@@ -16,6 +16,8 @@ const (
 	Behind    NodeState = "behind"
 	Refusing  NodeState = "refusing"
 	Silent    NodeState = "not reporting"
+	// Drained is a node with no report that runs nothing. It is not counted, and takes the policies before its next job.
+	Drained NodeState = "drained"
 	// Faulty is a node whose packets may disagree with the policies. A wait goes on, since a fault can be mended.
 	Faulty NodeState = "faulty"
 )
@@ -48,7 +50,7 @@ func (e *Enforcement) settled() bool {
 			answered++
 		}
 	}
-	return e.Total > 0 && answered == e.Total
+	return e.Complete || e.Total > 0 && answered == e.Total
 }
 
 // HoldsRemovals says whether a guard holds a removal anywhere.

@@ -77,7 +77,10 @@ func (g goal) judge(fleet overview.Fleet, ignoreSilent bool) *Enforcement {
 	if !ignoreSilent {
 		e.Total = len(e.Nodes)
 	}
-	e.Complete = e.Total > 0 && e.Enforcing == e.Total
+	for _, name := range fleet.Drained {
+		e.Nodes = append(e.Nodes, Node{Node: report.Node{Name: name}, State: Drained, Reason: "drained: it runs nothing, and takes the policies before its next job"})
+	}
+	e.Complete = e.Enforcing == e.Total && (e.Total > 0 || len(fleet.Drained) > 0 && len(fleet.Silent) == 0)
 	return e
 }
 

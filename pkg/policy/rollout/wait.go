@@ -32,6 +32,9 @@ type Check struct {
 	IgnoreSilent bool
 }
 
+// longestGap lies between two judgements, once a wait has lasted a few seconds.
+const longestGap = time.Second
+
 // errReplaced ends a wait at once.
 var errReplaced = fmt.Errorf("was written, but has since been %w, or lost in a restore: see `netreap policy history`", store.ErrConflict)
 
@@ -49,7 +52,7 @@ func (c Check) Await(ctx context.Context, timeout time.Duration, show func(*Enfo
 	}
 	watch.Go(func() { source.run(ctx) })
 	var last *Enforcement
-	for gap := 20 * time.Millisecond; ; gap = min(gap*5/4, time.Second) {
+	for gap := 20 * time.Millisecond; ; gap = min(gap*5/4, longestGap) {
 		g, err := source.current()
 		var fleet overview.Fleet
 		if err == nil {
@@ -59,7 +62,13 @@ func (c Check) Await(ctx context.Context, timeout time.Duration, show func(*Enfo
 			last = g.judge(fleet, c.IgnoreSilent)
 			show(last)
 		}
-		if err == nil && last.settled() || errors.Is(err, errReplaced) || errors.Is(err, store.ErrDenied) || !time.Now().Before(deadline) {
+		over := err == nil && last.settled() || errors.Is(err, errReplaced) || errors.Is(err, store.ErrDenied) || !time.Now().Before(deadline)
+		if err == nil && (over || gap == longestGap) {
+			if full := store.CheckRoom(ctx, c.KV); full != nil {
+				return nil, fmt.Errorf("no node can report what it enforces: %w", full)
+			}
+		}
+		if over {
 			if err == nil && c.Policies.IsVariables() {
 				err = c.addUnmirroredChanges(ctx, last)
 			}

@@ -18,6 +18,9 @@ import (
 	"github.com/netreap/netreap/pkg/tlsfiles"
 )
 
+// window is how many bytes etcd may send ahead.
+const window = 4 << 20
+
 // configure reads the agent's options. As in the agent, the file wins over the address.
 func configure(options map[string]string) (*clientv3.Config, error) {
 	config := &clientv3.Config{}
@@ -51,6 +54,8 @@ func configure(options map[string]string) (*clientv3.Config, error) {
 	config.MaxUnaryRetries = 20
 	config.DialOptions = append(config.DialOptions,
 		grpc.WithChainUnaryInterceptor(failFast),
+		// With a window that adapts, gRPC follows each answer with a ping, which costs etcd as much as the request did.
+		grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
 			MinConnectTimeout: requestTimeout / 2,

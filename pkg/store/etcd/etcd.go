@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/singleflight"
+	"google.golang.org/grpc"
 
 	"github.com/netreap/netreap/pkg/redact"
 	"github.com/netreap/netreap/pkg/store"
@@ -37,6 +38,7 @@ type etcd struct {
 	dialing   singleflight.Group
 	connected atomic.Pointer[clientv3.Client]
 	locks     agentLocks
+	renewals  renewals
 }
 
 // Open takes cilium-agent's etcd options. It connects on first use.
@@ -48,6 +50,7 @@ func Open(log *slog.Logger, options map[string]string) (store.Store, error) {
 	e := &etcd{log: log, config: config, locks: agentLocks{options: options}}
 	e.life, e.stop = context.WithCancel(context.Background())
 	config.Context = e.life
+	config.DialOptions = append(config.DialOptions, grpc.WithChainStreamInterceptor(e.renewals.intercept))
 	return e, nil
 }
 
@@ -109,6 +112,8 @@ func (e *etcd) explain(action string, err error) error {
 		err = fmt.Errorf("%w: check the username and password in etcd.config: %w", store.ErrDenied, err)
 	case errors.Is(err, rpctypes.ErrLeaseNotFound):
 		err = store.ErrLeaseLost
+	case errors.Is(err, rpctypes.ErrNoSpace):
+		err = fmt.Errorf("%w: %s", store.ErrFull, store.FullRemedy)
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("no answer: %w", err)
 	}

@@ -34,6 +34,8 @@ func (a *agentLocks) open(life context.Context) (kvstore.BackendOperations, erro
 	options := map[string]string{
 		kvstore.EtcdAddrOption:   config.Endpoints[0],
 		kvstore.EtcdOptionConfig: a.options[kvstore.EtcdOptionConfig],
+		// A lock takes several requests, so the default of 20 a second would undercut --identity-gc-rate.
+		kvstore.EtcdRateLimitOption: "1000",
 	}
 	backend, failure := kvstore.NewClient(life, slog.New(slog.DiscardHandler), Kind, options,
 		kvstore.ExtraOptions{NoLockQuorumCheck: true, NoEndpointStatusChecks: true})

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -64,7 +63,7 @@ func (e *etcd) follow(ctx context.Context, prefix string, seen int64, report fun
 		return err
 	}
 	heard := make(chan struct{}, 1)
-	go askForProgress(stream, heard)
+	go e.askForProgress(stream, heard)
 
 	for {
 		silence := time.AfterFunc(3*progressInterval, func() { cancel(errors.New("the member stopped answering")) })
@@ -93,19 +92,24 @@ func (e *etcd) follow(ctx context.Context, prefix string, seen int64, report fun
 	}
 }
 
-// askForProgress makes a stream prove that it works whenever it has been quiet
-// for a while. The pause varies, since a change reaches every node at once.
-func askForProgress(stream pb.Watch_WatchClient, heard <-chan struct{}) {
+// askForProgress makes a stream prove that it works whenever it has been quiet for a while.
+// The request travels with the next renewal of a lease, or alone if none comes.
+func (e *etcd) askForProgress(stream pb.Watch_WatchClient, heard <-chan struct{}) {
 	request := &pb.WatchRequest{RequestUnion: &pb.WatchRequest_ProgressRequest{ProgressRequest: &pb.WatchProgressRequest{}}}
-	for {
+	quiet := func(d time.Duration, cutShort <-chan struct{}) bool {
 		select {
 		case <-stream.Context().Done():
-			return
+			return false
 		case <-heard:
-		case <-time.After(progressInterval + rand.N(progressInterval)):
-			if stream.Send(request) != nil {
-				return
-			}
+			return false
+		case <-time.After(d):
+		case <-cutShort:
+		}
+		return true
+	}
+	for stream.Context().Err() == nil {
+		if quiet(progressInterval, nil) && quiet(progressInterval, e.renewals.next()) && stream.Send(request) != nil {
+			return
 		}
 	}
 }

@@ -1,0 +1,64 @@
+package housekeeping
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/netreap/netreap/pkg/identities"
+	"github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+// mostNodesAsked bounds the heavy requests of one look for identities.
+const mostNodesAsked = 200
+
+// identitiesInUse takes each node's word from its report, and Nomad's for a node that is silent or of an older release.
+func (c cluster) identitiesInUse(ctx context.Context) (*identities.Use, error) {
+	members, err := c.members(ctx)
+	if err != nil {
+		return nil, err
+	}
+	use := identities.NewUse()
+	use.Partial = len(members) == 0
+	var toAsk, witnesses []string
+	for _, m := range members {
+		var said report.Node
+		switch {
+		case json.Unmarshal(m.published, &said) == nil && said.Identities != nil:
+			use.AddNumbers(said.Identities)
+			witnesses = append(witnesses, said.NomadID)
+		case m.NomadID == "" || len(toAsk) == mostNodesAsked:
+			use.Partial = true
+		default:
+			toAsk = append(toAsk, m.NomadID)
+		}
+	}
+	if err := c.askNomad(ctx, use, toAsk, witnesses); errors.Is(err, nomad.ErrFiltered) || errors.Is(err, errForgetful) {
+		use.Partial = true
+	} else if err != nil {
+		return nil, fmt.Errorf("asking what runs on a node that does not name its identities: %w", err)
+	}
+	return use, nil
+}
+
+// askNomad adds what may run on the nodes. That nothing does is believed only if Nomad remembers them or the witnesses.
+func (c cluster) askNomad(ctx context.Context, use *identities.Use, nodes, witnesses []string) error {
+	remembers := len(nodes) == 0
+	for _, id := range nodes {
+		allocations, err := c.nomad.MayRun(ctx, id)
+		if err != nil {
+			return err
+		}
+		for _, allocation := range allocations {
+			if remembers = true; use.AddGroup(allocation.Job, allocation.TaskGroup) != nil {
+				use.Partial = true
+			}
+		}
+	}
+	if remembers {
+		return nil
+	}
+	return c.nomadRemembers(ctx, append(witnesses, nodes...))
+}
