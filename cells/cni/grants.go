@@ -52,6 +52,9 @@ func (g grants) answer(w http.ResponseWriter, r *http.Request) {
 		case errors.Is(err, nomad.ErrNotFound):
 			http.Error(w, err.Error(), http.StatusNotFound)
 			return
+		case errors.Is(err, workload.ErrTooLarge):
+			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+			return
 		case wait <= 0 || !pause.For(ctx, backoff.Next()):
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return

@@ -15,6 +15,7 @@ import (
 	"github.com/netreap/netreap/cells/endpoints"
 	"github.com/netreap/netreap/pkg/grant"
 	"github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 func TestAnswers(t *testing.T) {
@@ -34,6 +35,7 @@ func TestAnswers(t *testing.T) {
 		"one try":            {id + "?wait=0s", true, []error{away}, http.StatusServiceUnavailable, "no leader"},
 		"not ready":          {id + "?wait=0s", false, nil, http.StatusServiceUnavailable, "policies"},
 		"unknown to Nomad":   {id + "?wait=1m", true, []error{nomad.ErrNotFound}, http.StatusNotFound, "unknown"},
+		"too much meta":      {id + "?wait=1m", true, []error{workload.ErrTooLarge}, http.StatusUnprocessableEntity, "too large"},
 		"another runtime's":  {"abc?wait=0s", false, nil, http.StatusNotFound, "no Nomad allocation"},
 		"wait is no measure": {id + "?wait=soon", true, nil, http.StatusBadRequest, "duration"},
 	} {

@@ -18,7 +18,7 @@ var Cell = cell.Module(
 	cell.Config(Config{}),
 	cell.ProvidePrivate(newTable, newInUse),
 	cell.Provide(statedb.RWTable[*Endpoint].ToTable, newLabeller),
-	cell.Invoke(registerWatcher, registerReconciler),
+	cell.Invoke(registerWatcher, registerReconciler, registerUnlabelled),
 )
 
 // Config shapes the labels.

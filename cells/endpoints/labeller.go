@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"strings"
+	"sync"
 
 	"github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/cells/nomad"
@@ -23,10 +25,14 @@ type Labeller struct {
 	node     *nomad.Node
 	policies *policy.Policies
 	log      *slog.Logger
+
+	mu sync.Mutex
+	// failures has the error of the last attempt to label each allocation, if that failed.
+	failures map[string]error
 }
 
 func newLabeller(config Config, a *agent.Agent, client *agentapi.Client, node *nomad.Node, policies *policy.Policies, log *slog.Logger) *Labeller {
-	return &Labeller{config: config, agent: a, client: client, node: node, policies: policies, log: log}
+	return &Labeller{config: config, agent: a, client: client, node: node, policies: policies, log: log, failures: map[string]error{}}
 }
 
 // Grant is what an endpoint may be given now.
@@ -73,8 +79,14 @@ func (l *Labeller) label(ctx context.Context, seen agentapi.Endpoint) error {
 	case err != nil || workload.Matches(want.Labels, seen.Labels, seen.Ignored):
 		return err
 	}
+	if !l.policies.Ready() {
+		// Grant waits for longer than it takes to be reported.
+		l.noteOutcome(seen.ContainerID, errNoPolicies)
+	}
 	grant, err := l.Grant(ctx, seen.ContainerID)
-	if err != nil {
+	if err != nil && !l.policies.Ready() {
+		return fmt.Errorf("%w: %w", errNoPolicies, err)
+	} else if err != nil {
 		return err
 	}
 	if settled, err := l.settled(ctx, seen, grant); settled || err != nil {
@@ -83,10 +95,26 @@ func (l *Labeller) label(ctx context.Context, seen agentapi.Endpoint) error {
 	// The agent's answer is no proof either way, so read the endpoint back.
 	setErr := l.client.SetLabels(ctx, seen, grant.Labels)
 	if settled, err := l.settled(ctx, seen, grant); !settled {
-		return errors.Join(fmt.Errorf("the agent did not take the labels %s", strings.Join(grant.Labels, " ")), setErr, err)
+		return errors.Join(fmt.Errorf("%w %.1000s", errNotTaken, strings.Join(grant.Labels, " ")), setErr, err)
 	}
 	l.log.Info("Labelled an endpoint", "endpoint", seen.ID, "allocation", seen.ContainerID, "namespace", grant.Allocation.Namespace, "job", grant.Allocation.Job.ID)
 	return nil
+}
+
+func (l *Labeller) noteOutcome(allocationID string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failures[allocationID] = err; err == nil {
+		delete(l.failures, allocationID)
+	}
+}
+
+// lastFailures also forgets those of the allocations that are gone.
+func (l *Labeller) lastFailures(exists func(allocationID string) bool) map[string]error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.failures, func(id string, _ error) bool { return !exists(id) })
+	return maps.Clone(l.failures)
 }
 
 // settled says whether the endpoint has its labels, or is gone.

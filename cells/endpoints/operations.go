@@ -61,6 +61,7 @@ func (o *operations) start(ctx context.Context, e *Endpoint) {
 		labelCtx, cancel := context.WithTimeout(ctx, labelTimeout)
 		defer cancel()
 		a.err = o.labeller.label(labelCtx, e.Endpoint)
+		o.labeller.noteOutcome(e.ContainerID, a.err)
 		if a.err != nil && ctx.Err() == nil {
 			o.labeller.log.Warn("Cannot label an endpoint yet", "endpoint", e.ID, "allocation", e.ContainerID, "error", a.err)
 		}

@@ -30,7 +30,7 @@ func (s *site) commands() map[string]func(script, bool, []string) {
 	commands := map[string]func(script, []string) error{
 		// operator start [FLAG…] | stop | kill. start also restarts.
 		"operator": s.runOperator,
-		// agent restart | refuses TEXT
+		// agent restart | refuses TEXT | host-firewall
 		"agent": s.runAgent,
 		// store ±NAME[=FILE]… writes and deletes in one transaction, as another tool would. A NAME that starts with / is a whole key.
 		"store": s.write,
@@ -53,6 +53,10 @@ func (s *site) commands() map[string]func(script, bool, []string) {
 		"log": func(_ script, args []string) error {
 			return awaitMatch(args[0], func() (string, error) { return s.Log(), nil })
 		},
+		// sound waits until the node reports no fault.
+		"sound": func(script, []string) error { return eventually(s.sound) },
+		// host ±TEXT… waits until the agent's host rules have each text, or lack it.
+		"host": func(_ script, args []string) error { return eventually(func() error { return s.hostRules(args) }) },
 		// table NAME FILE waits until `netreap tables NAME` prints FILE, with N for each revision.
 		"table": s.table,
 		// run JOB starts a job. labels JOB PATTERN waits until its endpoint's labels match.
@@ -118,6 +122,9 @@ func (s *site) runOperator(_ script, args []string) error {
 func (s *site) runAgent(_ script, args []string) error {
 	if s.Agent.Stop(); args[0] == "refuses" {
 		s.Agent.Refuses = args[1]
+	} else if args[0] == "host-firewall" {
+		s.Agent.HostFirewall = true
+		s.Agent.AddHostEndpoint()
 	}
 	return s.Agent.Start()
 }
@@ -221,6 +228,24 @@ func (s *site) keepSteady(_ script, args []string) error {
 func (s *site) report() (string, error) {
 	entry, err := s.kv.Get(context.Background(), cluster.Reports()+"simulated")
 	return string(entry.Value), err
+}
+
+func (s *site) sound() error {
+	text, err := s.report()
+	if strings.Contains(text, `"faults"`) {
+		return fmt.Errorf("the report has faults: %s", text)
+	}
+	return err
+}
+
+func (s *site) hostRules(args []string) error {
+	rules := string(s.Agent.HostRules().JSON())
+	for _, arg := range args {
+		if strings.Contains(rules, arg[1:]) != (arg[0] == '+') {
+			return fmt.Errorf("%s does not hold of %s", arg, rules)
+		}
+	}
+	return nil
 }
 
 func (s *site) current() error {

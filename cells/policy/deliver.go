@@ -40,7 +40,7 @@ type deliverer struct {
 
 func newDeliverer(p *Policies, run agent.Run, stores kvstore.Connection, target sink.Sink, changes statedb.ChangeIterator[*acceptedRow]) *deliverer {
 	return &deliverer{
-		Policies: p, stores: stores, sink: target, stepper: newStepper(p, target, run.PolicyDir),
+		Policies: p, stores: stores, sink: target, stepper: newStepper(p, target, run, stores),
 		changes: changes, revision: p.tables.accepted.Revision(p.tables.db.ReadTxn()),
 	}
 }
@@ -76,6 +76,7 @@ func (d *deliverer) run(ctx context.Context, health cell.Health) error {
 		case <-again:
 		case <-d.reader.suspect:
 			d.recheck(ctx)
+		case <-d.stepper.hosts.due():
 		case <-recheck.C:
 			d.headroom.release()
 			d.recheck(ctx)

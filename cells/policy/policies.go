@@ -17,6 +17,7 @@ import (
 	agentapi "github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/guard"
 	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/removal"
 	"github.com/netreap/netreap/pkg/policy/resolve"
@@ -32,6 +33,7 @@ type Policies struct {
 	Agent  *agent.Agent
 	Client *agentapi.Client
 	Stores *kvstore.Stores
+	Nomad  *nomad.Client
 	Report *status.Report
 	Log    *slog.Logger
 
@@ -65,6 +67,7 @@ type params struct {
 	Agent  *agent.Agent
 	Client *agentapi.Client
 	Stores *kvstore.Stores
+	Nomad  *nomad.Client
 	Report *status.Report
 	Log    *slog.Logger
 	Jobs   job.Group
@@ -77,7 +80,7 @@ func newPolicies(in params) (*Policies, error) {
 		return nil, err
 	}
 	p := &Policies{
-		Config: in.Config, Agent: in.Agent, Client: in.Client, Stores: in.Stores, Report: in.Report, Log: in.Log,
+		Config: in.Config, Agent: in.Agent, Client: in.Client, Stores: in.Stores, Nomad: in.Nomad, Report: in.Report, Log: in.Log,
 		tables: tables, guard: removal.NewGuard(), keptRules: &guard.Guard{Kind: KindKeptRules},
 	}
 	if in.Role.Node {

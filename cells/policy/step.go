@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/kvstore"
+	agentapi "github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/resolve"
 	"github.com/netreap/netreap/pkg/policy/sink"
@@ -20,10 +22,13 @@ type stepper struct {
 	note policydir.Note[resolve.Memory]
 	// saved is what the note holds.
 	saved resolve.Memory
+	// hosts is nil if the agent has no host firewall.
+	hosts *hosts
+	voids *voids
 }
 
-func newStepper(p *Policies, target sink.Sink, dir string) *stepper {
-	s := &stepper{Policies: p, sink: target, note: policydir.Note[resolve.Memory]{Dir: dir, Name: "netreap.kept"}}
+func newStepper(p *Policies, target sink.Sink, run agent.Run, stores kvstore.Connection) *stepper {
+	s := &stepper{Policies: p, sink: target, note: policydir.Note[resolve.Memory]{Dir: run.PolicyDir, Name: "netreap.kept"}}
 	var err error
 	if s.saved, err = s.note.Read(); err != nil {
 		p.Log.Warn("Cannot tell which refusals are old, so each counts as part of the next change", "error", err)
@@ -32,11 +37,15 @@ func newStepper(p *Policies, target sink.Sink, dir string) *stepper {
 		p.memory = s.saved
 	}
 	p.memory.Rejected = nil
+	s.hosts, s.voids = newHosts(s, run, stores), newVoids(p, run)
 	return s
 }
 
 // step has the agent enforce a change to the accepted policies with those IDs, or with an error none of it.
 func (s *stepper) step(ctx context.Context, v view, changed []string) error {
+	if s.hosts != nil {
+		v.Enforced = s.hosts.asAsked(v.Enforced)
+	}
 	for memory := s.memory; ; {
 		step, next := resolve.Step(changed, v.Node, memory)
 		// Noted first, so that no crash leaves kept rules in force with no word of why.
@@ -82,16 +91,24 @@ func (s *stepper) overlap(ctx context.Context, step policy.Step) error {
 	if err != nil {
 		return err
 	}
-	if err := agent.Poll(ctx, func() (string, error) { return s.Client.EndpointBehind(ctx, revision) }); err != nil && ctx.Err() == nil {
+	if err := agentapi.Poll(ctx, func() (string, error) { return s.Client.EndpointBehind(ctx, revision) }); err != nil && ctx.Err() == nil {
 		s.Log.Warn("Going on with a change, although an endpoint may not follow it in order", "error", err)
 	}
 	return ctx.Err()
 }
 
 func (s *stepper) apply(ctx context.Context, step policy.Step, full bool) error {
+	if s.hosts != nil {
+		return s.hosts.apply(ctx, step, full)
+	}
+	return s.deliver(ctx, step, full)
+}
+
+func (s *stepper) deliver(ctx context.Context, step policy.Step, full bool) error {
 	if err := s.sink.Apply(ctx, step, full); err != nil {
 		return err
 	}
+	s.voids.follow(ctx, step)
 	txn := s.tables.db.WriteTxn(s.tables.enforced)
 	defer txn.Commit()
 	for _, record := range step.Set {

@@ -17,7 +17,11 @@ import (
 
 const pollInterval = 50 * time.Millisecond
 
-var errNoAllocation = errors.New("the container is no Nomad allocation")
+var (
+	errNoAllocation = errors.New("the container is no Nomad allocation")
+	// errBadJob is not worth a wait, during which no other allocation on the node could start.
+	errBadJob = errors.New("the job can have no labels")
+)
 
 // ask gets an allocation's labels from the operator, and waits for one that is away.
 func ask(ctx context.Context, config config, allocation string) (grant.Grant, error) {
@@ -28,7 +32,7 @@ func ask(ctx context.Context, config config, allocation string) (grant.Grant, er
 		case err == nil:
 			patience.restore()
 			return given, nil
-		case errors.Is(err, errNoAllocation) || ctx.Err() != nil:
+		case errors.Is(err, errNoAllocation) || errors.Is(err, errBadJob) || ctx.Err() != nil:
 			return given, err
 		case time.Until(deadline) < pollInterval:
 			err = fmt.Errorf("the netreap operator at %s gave no labels: %w", config.socket, err)
@@ -48,6 +52,8 @@ func askOnce(ctx context.Context, operator http.RoundTripper, allocation string,
 		return given, err
 	case status == http.StatusNotFound:
 		return given, errNoAllocation
+	case status == http.StatusUnprocessableEntity:
+		return given, fmt.Errorf("%w: %s", errBadJob, strings.TrimSpace(string(body)))
 	case status != http.StatusOK:
 		return given, errors.New(strings.TrimSpace(string(body)))
 	}

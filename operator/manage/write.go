@@ -58,6 +58,7 @@ func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Pla
 	var agents *Agents
 	var receipt catalog.Receipt
 	var failure error
+	w.warnOfLockout(cmd, policies, p)
 	if !w.dryRun {
 		if w.wait {
 			if agents, failure = w.Agents(cmd.Context()); failure != nil {

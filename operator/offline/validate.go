@@ -6,6 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/policy/lockout"
 )
 
 type validation struct {
@@ -31,12 +33,20 @@ func validateCommand() *cobra.Command {
 		}
 		var outcome error
 		results := make([]validation, len(paths))
+		hostRules := lockout.Set{}
 		for i, path := range paths {
 			parsed, err := load(cmd, path, agent)
 			results[i] = validation{File: path, Rules: len(parsed.Rules), Warnings: parsed.Warnings}
 			if err != nil {
 				results[i].Error, outcome = err.Error(), cli.ErrReported
+			} else {
+				hostRules.Put(path, parsed.Rules.JSON())
 			}
+		}
+		// The files are judged together, since one may allow what another closes.
+		cuts := lockout.Advise(nil, hostRules, lockout.UsualKVStore(), lockout.Assumed("the servers of Nomad", nomad.RPCPort))
+		for i, path := range paths {
+			results[i].Warnings = append(results[i].Warnings, cuts[path]...)
 		}
 		if output.JSON() {
 			err = cli.PrintJSON(cmd.OutOrStdout(), results)

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/netreap/netreap/pkg/policy"
@@ -32,6 +33,13 @@ type Settings struct {
 	// PolicyDir is its --static-cnp-path, in its own mount namespace.
 	PolicyDir string
 	Features  policy.Agent
+	// HostFirewall, SCTP and CIDRsMatchNodes are its --enable-host-firewall, --enable-sctp and --policy-cidr-match-mode=nodes.
+	HostFirewall, SCTP, CIDRsMatchNodes bool
+	// OwnFilter is Labels and LabelPrefixFile as the agent has them, whatever overrides those.
+	OwnFilter struct {
+		Labels []string
+		File   string
+	}
 }
 
 // TakesREST says whether the agent has PUT /policy.
@@ -50,6 +58,9 @@ type configAnswer struct {
 			IdentityAllocationMode       string
 			Labels                       []string
 			LabelPrefixFile              string
+			EnableHostFirewall           bool
+			EnableSCTP                   bool
+			PolicyCIDRMatchMode          []string
 			EnableL7Proxy                bool
 			EnableICMPRules              bool
 			EnableNodeSelectorLabels     bool
@@ -103,6 +114,8 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 			ExtendedIPProtocols: daemon.EnableExtendedIPProtocols,
 		},
 	}
+	s.HostFirewall, s.SCTP, s.CIDRsMatchNodes = daemon.EnableHostFirewall, daemon.EnableSCTP, slices.Contains(daemon.PolicyCIDRMatchMode, "nodes")
+	s.OwnFilter.Labels, s.OwnFilter.File = daemon.Labels, daemon.LabelPrefixFile
 	s.Version, _, _ = strings.Cut(health.Cilium.Msg, " ")
 	if _, err := fmt.Sscanf(s.Version, "1.%d", &s.Features.Minor); err != nil {
 		return Settings{}, fmt.Errorf("the agent's status %q names no Cilium 1 version", health.Cilium.Msg)

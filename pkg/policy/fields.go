@@ -142,6 +142,8 @@ func (d *decoder) adviseOnRule(node *yaml.Node, r *Rule) {
 	switch {
 	case !r.hasIngress() && !r.hasEgress():
 		d.warn(node, "the rule has no ingress or egress entry, so it does nothing; write ingress: [{}] to deny by default")
+	case r.NodeSelector != nil && !r.NodeSelector.Matches(LabelHost):
+		d.warn(node, "it selects no node, since outside Kubernetes a node has only the label %s: write nodeSelector: {}", LabelHost)
 	case on(r.EnableDefaultDeny.Ingress) && !r.hasIngress(), on(r.EnableDefaultDeny.Egress) && !r.hasEgress():
 		d.warn(node, "enableDefaultDeny does nothing for a direction with no entries; give it the entry {}")
 	}

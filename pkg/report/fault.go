@@ -20,13 +20,15 @@ const (
 	FaultStrayRules FaultKind = "stray-rules"
 	// FaultNotEnforcing is an agent or an endpoint that is set to drop nothing.
 	FaultNotEnforcing FaultKind = "not-enforcing"
+	// FaultRuleVoid is a rule that the agent takes, and that its settings keep from having its effect.
+	FaultRuleVoid FaultKind = "rule-void"
 	// FaultEndpointStuck is an endpoint whose datapath does not take the agent's rules.
 	FaultEndpointStuck FaultKind = "endpoint-stuck"
 	// FaultMapFull is a workload whose rules do not fit in its policy map.
 	FaultMapFull FaultKind = "policy-map-full"
 	// FaultUnlabelled is a workload that cannot be given its labels.
 	FaultUnlabelled FaultKind = "unlabelled"
-	// FaultLockedOut is a host policy that cut the node from its stores or from Nomad.
+	// FaultLockedOut is a host policy that is held back, since it cut or would cut the node from its stores or from Nomad.
 	FaultLockedOut FaultKind = "locked-out"
 	// FaultStoreFull is a kvstore at its quota, in which no new workload gets an identity.
 	FaultStoreFull FaultKind = "store-full"
@@ -35,7 +37,7 @@ const (
 // FaultKinds lists every kind.
 func FaultKinds() []FaultKind {
 	return []FaultKind{
-		FaultUnconfirmed, FaultRulesLost, FaultStrayRules, FaultNotEnforcing,
+		FaultUnconfirmed, FaultRulesLost, FaultStrayRules, FaultNotEnforcing, FaultRuleVoid,
 		FaultEndpointStuck, FaultMapFull, FaultUnlabelled, FaultLockedOut, FaultStoreFull,
 	}
 }

@@ -12,6 +12,8 @@ func (k FaultKind) Outline() (cause, remedy string) {
 		return "the agent has rules that are not netreap's, from a file or by REST", "take them out of the agent"
 	case FaultNotEnforcing:
 		return "the agent or an endpoint is set to drop nothing, as in audit mode", "turn that setting off"
+	case FaultRuleVoid:
+		return "a rule does nothing under the agent's settings, as a nodeSelector rule with the host firewall off", "change that setting, or remove the rule"
 	case FaultEndpointStuck:
 		return "an endpoint does not take the agent's rules", "mend what the agent's log says of it, or correct the policy"
 	case FaultMapFull:
@@ -19,7 +21,7 @@ func (k FaultKind) Outline() (cause, remedy string) {
 	case FaultUnlabelled:
 		return "a workload cannot be given its labels", "correct its job, and run it again"
 	case FaultLockedOut:
-		return "a host policy cut the node from its stores or from Nomad", "correct or delete that policy"
+		return "a host policy is held back, since it would cut the node from its stores or from Nomad", "correct or delete that policy"
 	case FaultStoreFull:
 		return "etcd is at its quota, so no node can report and no new workload gets an identity", "make room with etcdctl compact, etcdctl defrag and etcdctl alarm disarm"
 	}

@@ -3,6 +3,8 @@ package workload
 import (
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/cilium/cilium/pkg/labels"
@@ -43,7 +45,27 @@ func (f *Filter) load() error {
 	return err
 }
 
-func (f *Filter) keeps(key string) bool {
+// Dropped returns a function that says whether the filters keep a selector's key, "source:key", from every
+// workload. The operator's applies to meta, and the agent's to all labels. The function is not safe for concurrent use.
+func Dropped(operators, agents *Filter) func(key string) bool {
+	known := map[string]bool{}
+	return func(full string) bool {
+		dropped, asked := known[full]
+		if asked {
+			return dropped
+		}
+		switch source, key, _ := strings.Cut(full, ":"); {
+		case slices.Contains([]string{KeyJob, KeyParentJob, KeyNamespace, KeyGroup}, key):
+			dropped = (source == SourceNetreap || source == labels.LabelSourceAny) && !agents.keeps(SourceNetreap, key)
+		case source == SourceMeta, source == labels.LabelSourceAny && !IsReservedKey(key):
+			dropped = !operators.keeps(SourceMeta, key) || !agents.keeps(SourceMeta, key)
+		}
+		known[full] = dropped
+		return dropped
+	}
+}
+
+func (f *Filter) keeps(source, key string) bool {
 	if f == nil {
 		return true
 	}
@@ -53,6 +75,6 @@ func (f *Filter) keeps(key string) bool {
 		// The file has gone since NewFilter. The agent still applies its own filter.
 		return true
 	}
-	kept, _ := labelsfilter.Filter(labels.Labels{key: {Source: SourceMeta, Key: key}})
+	kept, _ := labelsfilter.Filter(labels.Labels{key: {Source: source, Key: key}})
 	return len(kept) > 0
 }

@@ -64,7 +64,7 @@ type Options struct {
 // Result holds an allocation's labels, sorted, as "source:key=value".
 type Result struct {
 	Labels []string
-	// LeftOut says why each meta entry that may not be a label is none.
+	// LeftOut says why each meta entry that may not be a label is none, and which values are past MaxLabelBytes.
 	LeftOut []string
 	// Filtered are the meta keys that Options left out.
 	Filtered []string
@@ -97,11 +97,14 @@ func Labels(job Job, group string, options Options) (Result, error) {
 		switch reason := forbidden(key, meta[key]); {
 		case reason != "":
 			result.LeftOut = append(result.LeftOut, fmt.Sprintf("meta %q is left out: %s", key, reason))
-		case slices.Contains(perRun, key) || !options.Filter.keeps(key):
+		case slices.Contains(perRun, key) || !options.Filter.keeps(SourceMeta, key):
 			result.Filtered = append(result.Filtered, key)
 		default:
 			result.Labels = append(result.Labels, format(SourceMeta, key, meta[key]))
 		}
+	}
+	if err := result.shrink(); err != nil {
+		return Result{}, err
 	}
 	slices.Sort(result.Labels)
 	return result, nil

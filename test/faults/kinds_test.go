@@ -111,6 +111,13 @@ func allKinds(policyStore lab.Store) []kind {
 		harmful("audit-mode-endpoint", injection.auditEndpoint),
 		harmful("audit-mode-at-start", injection.auditFromStart),
 		harmful(noEnvoy, injection.storeHTTPRule),
+		harmful("host-rule-void", injection.voidHostRule),
+		harmful("lock-out", injection.lockOut),
+		harmful("lock-out-unforeseen", injection.lockOutBehindNAT),
+		harmful("lock-out-at-start", injection.lockOutAtStart),
+		harmful("host-policy-store-down", injection.loseStoreUnderHostPolicy),
+		harmful("meta-long-values", injection.runWithLongMeta),
+		harmful("meta-many-entries", injection.runWithManyEntries),
 	}
 }
 

@@ -23,6 +23,7 @@ const (
 	harmShows       invariant = "a harm is mended or shown within 30 s, and clears"
 	greenIsTrue     invariant = "a node that is called enforcing is"
 	policiesFirst   invariant = "a node without rules gives no labels"
+	noLockOut       invariant = "no policy cuts a node off from its own repair"
 )
 
 // result is what a run saw. It is safe for concurrent use.

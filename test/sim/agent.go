@@ -35,6 +35,8 @@ type Agent struct {
 	Cluster   string
 	// Refuses, if set, is text that makes the rules in a request invalid.
 	Refuses string
+	// HostFirewall is --enable-host-firewall, on the device eth0.
+	HostFirewall bool
 
 	mu        sync.Mutex
 	server    *httptest.Server
@@ -141,7 +143,7 @@ func (a *Agent) Writes() int {
 func (a *Agent) config(*http.Request) (int, any) {
 	return http.StatusOK, object{"spec": a.spec(), "status": object{
 		"kvstoreConfiguration":   object{"type": a.KVStore.Kind, "options": a.KVStore.Options},
-		"daemonConfigurationMap": object{"ClusterName": a.Cluster, "IdentityAllocationMode": "kvstore", "EnableICMPRules": true, "MaxConnectedClusters": 255},
+		"daemonConfigurationMap": object{"ClusterName": a.Cluster, "IdentityAllocationMode": "kvstore", "EnableICMPRules": true, "MaxConnectedClusters": 255, "EnableHostFirewall": a.HostFirewall, "Devices": []string{"eth0"}},
 	}}
 }
 
@@ -184,6 +186,14 @@ func (a *Agent) AddEndpoint(containerID string) error {
 	a.lastID++
 	a.endpoints[a.lastID] = &endpoint{container: containerID, labels: []string{workload.LabelInit}}
 	return os.Mkdir(a.stateOf(a.lastID), 0o700)
+}
+
+// AddHostEndpoint adds the endpoint that stands for the node.
+func (a *Agent) AddHostEndpoint() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.lastID++
+	a.endpoints[a.lastID] = &endpoint{labels: []string{policy.LabelHost}}
 }
 
 func (a *Agent) stateOf(id int) string { return filepath.Join(a.Dir, "state", strconv.Itoa(id)) }

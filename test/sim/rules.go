@@ -155,6 +155,15 @@ func (a *Agent) Allows(from, to string, port uint16) (bool, error) {
 	return allows(a.rules, source, destination, port)
 }
 
+// HostRules are the loaded rules that have a nodeSelector.
+func (a *Agent) HostRules() policy.Rules {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.loadDirectory()
+	host, _ := slices.Concat(slices.Collect(maps.Values(a.rules))...).SplitHost()
+	return host
+}
+
 // advance follows each import, which the datapath may come to enforce by itself.
 func (a *Agent) advance() {
 	a.revision++

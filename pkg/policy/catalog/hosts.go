@@ -1,0 +1,36 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/policy/lockout"
+)
+
+// HostRules returns those that are stored, and those that the plan leaves, by name.
+// Both are empty if the plan changes none, which takes no request.
+func (p *Policies) HostRules(ctx context.Context, plan Plan) (before, after lockout.Set, err error) {
+	put := func(set lockout.Set, name string, value []byte) {
+		if delete(set, name); mayHaveHostRules(value) {
+			parsed, _, _ := p.parse(value) // A bad value has no rules.
+			set.Put(name, parsed.Rules.JSON())
+		}
+	}
+	if !slices.ContainsFunc(plan.Edits, func(e *Edit) bool { return mayHaveHostRules(e.Value) || mayHaveHostRules(e.old.Value) }) {
+		return nil, nil, nil
+	}
+	stored, err := p.All(ctx)
+	before = lockout.Set{}
+	for name, entry := range stored {
+		put(before, name, entry.Value)
+	}
+	after = before.Clone()
+	for _, e := range plan.Edits {
+		put(after, e.Name, e.Value)
+	}
+	return before, after, err
+}
+
+// mayHaveHostRules takes JSON or YAML.
+func mayHaveHostRules(value []byte) bool { return bytes.Contains(value, []byte("nodeSelector")) }

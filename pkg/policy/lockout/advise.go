@@ -1,0 +1,50 @@
+package lockout
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/policy"
+)
+
+// Foreseen is the need of servers as a command sees them, which knows neither the nodes' routes nor their
+// names. Addresses are "host:port". Of a name, and of the command's own machine, only the port counts.
+func Foreseen(name string, addresses ...string) Need {
+	need := Need{Name: name}
+	for _, address := range addresses {
+		host, port, ok := splitAddress(address)
+		if !ok {
+			continue
+		}
+		way := Assumed(name, port).Ways[0]
+		if addr, err := netip.ParseAddr(host); err == nil && !addr.IsLoopback() && !addr.IsUnspecified() {
+			way.Addr, way.ByName = addr, false
+		}
+		need.Ways = append(need.Ways, way)
+	}
+	return need
+}
+
+// Advise returns warnings, by policy, of a change that nodes are likely to refuse.
+func Advise(before, after Set, needs ...Need) map[string][]string {
+	warnings := map[string][]string{}
+	for _, need := range needs {
+		site := Site{Needs: []Need{need}, Labels: []string{policy.LabelHost}, Agent: policy.Newest()}
+		// Nodes have refused what was stored before, if that cut them off too.
+		enforced, _ := site.Admit(nil, before)
+		_, refusals := site.Admit(enforced, after)
+		for _, r := range refusals {
+			if slices.Contains(before.Differing(after), r.ID) {
+				warnings[r.ID] = append(warnings[r.ID], fmt.Sprintf("lock-out: unless those servers run on nodes, this %s. Nodes refuse such a change: %s", r.Cause(), r.Remedy()))
+			}
+		}
+	}
+	return warnings
+}
+
+// ConsulServers is where a Consul agent reaches its servers by default, for Foreseen.
+const ConsulServers = ":8300"
+
+// UsualKVStore is the need of a kvstore of which nothing is known: etcd or Consul, at their default ports.
+func UsualKVStore() Need { return Foreseen("the kvstore", ":2379", ":8500", ConsulServers) }

@@ -1,0 +1,93 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Switches are the settings under which an agent takes a rule without a word, and then does
+// not carry it out. They are no part of Check: a refusal would take the policy's other rules with it.
+type Switches struct {
+	HostFirewall bool // --enable-host-firewall
+	// NoDevices says that the host firewall is attached to no network device.
+	NoDevices bool
+	SCTP      bool // --enable-sctp
+	// Authenticates says whether the agent does mutual authentication. It is called only for a rule that asks for it.
+	Authenticates func() bool
+	// Drops says whether a label filter keeps the key, "source:key", from all workloads. With no filter it is nil.
+	Drops func(key string) bool
+}
+
+// Void is a rule that does not do what it says.
+type Void struct{ Cause, Remedy string }
+
+// MayVoid spares most policies the decoding of their rules. It is never wrongly false.
+func (s Switches) MayVoid(stored []byte) bool {
+	has := func(text string) bool { return bytes.Contains(stored, []byte(text)) }
+	return s.Drops != nil || MayHaveHostRules(stored) || has(`"authentication"`) || has(`"protocol":"S`) || has(`"protocol":"s`)
+}
+
+// Void finds the first rule that the switches make void.
+func (rs Rules) Void(s Switches) (Void, bool) {
+	for i, rule := range rs {
+		if !rule.hasIngress() && !rule.hasEgress() {
+			continue
+		}
+		if found := s.voidsSubject(&rule); found != (Void{}) {
+			return Void{fmt.Sprintf("[%d]: %s", i, found.Cause), found.Remedy}, true
+		}
+		for _, in := range rule.sections() {
+			for j, e := range *in.entries {
+				if found := s.voidsEntry(in, &e); found != (Void{}) {
+					return Void{fmt.Sprintf("[%d].%s[%d]: %s", i, in.name, j, found.Cause), found.Remedy}, true
+				}
+			}
+		}
+	}
+	return Void{}, false
+}
+
+func (s Switches) voidsSubject(r *Rule) Void {
+	switch {
+	case r.EndpointSelector != nil:
+		return s.voidsSelectors(*r.EndpointSelector)
+	case !s.HostFirewall:
+		return Void{"a nodeSelector rule does nothing, since the agent's host firewall is off", "start the agent with --enable-host-firewall, or remove the rule"}
+	case !r.NodeSelector.Matches(LabelHost):
+		return Void{"its nodeSelector selects no node, since a node has only the label " + LabelHost, "write nodeSelector: {}, or remove the rule"}
+	case s.NoDevices:
+		return Void{"a nodeSelector rule does nothing, since the agent's host firewall has no network device", "name the node's devices in the agent's --devices, or remove the rule"}
+	}
+	return Void{}
+}
+
+func (s Switches) voidsEntry(in section, e *Entry) Void {
+	isSCTP := func(p Port) bool { return strings.EqualFold(p.Protocol, "SCTP") }
+	switch {
+	case !in.deny && !s.SCTP && slices.ContainsFunc(e.ToPorts, func(p PortRule) bool { return slices.ContainsFunc(p.Ports, isSCTP) }):
+		return Void{"it allows no SCTP, since the agent's support for that is off", "start the agent with --enable-sctp, or remove the port"}
+	case e.Authentication != nil && e.Authentication.Mode == "required" && !s.Authenticates():
+		return Void{"it allows nothing, since the agent does no mutual authentication", "set that up on the agent (--mesh-auth-mutual-listener-port), or remove authentication"}
+	}
+	return cmp.Or(s.voidsSelectors(*e.peers(in).endpoints...), s.voidsSelectors(*e.peers(in).requires...))
+}
+
+func (s Switches) voidsSelectors(selectors ...Selector) Void {
+	if s.Drops == nil {
+		return Void{}
+	}
+	for _, selector := range selectors {
+		for _, term := range selector.terms() {
+			if s.Drops(term.Key) {
+				return Void{
+					fmt.Sprintf("no workload has the label %q that it selects by, since a label filter leaves that out", term.Key),
+					"let it through --labels or --label-prefix-file, on the agent and the operator, or select by another label",
+				}
+			}
+		}
+	}
+	return Void{}
+}
