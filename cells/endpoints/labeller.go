@@ -50,6 +50,9 @@ func (l *Labeller) Grant(ctx context.Context, allocationID string) (Grant, error
 	if err := l.policies.AwaitReady(ctx); err != nil {
 		return Grant{}, err
 	}
+	if err := l.policies.Admit(ctx, allocationID, result.Labels); err != nil {
+		return Grant{}, err
+	}
 	for _, reason := range result.LeftOut {
 		l.log.Warn("Meta is no label", "namespace", allocation.Namespace, "job", allocation.Job.ID, "reason", reason)
 	}

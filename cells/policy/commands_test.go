@@ -36,6 +36,8 @@ func (s *site) commands() map[string]func(script, bool, []string) {
 		"store": s.write,
 		// fill FOLDER COUNT PORT writes that many policy files about other jobs.
 		"fill": fill,
+		// wide FILE RANGES PORTS writes a policy that lets that many address ranges reach web on that many ports.
+		"wide": wide,
 		// begin ±NAME[=FILE]… lists those writes in the journal, as an apply does that dies afterwards.
 		"begin": s.begin,
 		// etcd wipe PREFIX | replace
@@ -178,6 +180,21 @@ func fill(ts script, args []string) error {
 		err = os.WriteFile(ts.MkAbs(filepath.Join(args[0], fmt.Sprintf("m-%03d.json", i))), []byte(text), 0o600)
 	}
 	return err
+}
+
+func wide(ts script, args []string) error {
+	list := func(count, format string) string {
+		n, err := strconv.Atoi(count)
+		ts.Check(err)
+		items := make([]string, n)
+		for i := range items {
+			items[i] = fmt.Sprintf(format, 1000+i)
+		}
+		return strings.Join(items, ",")
+	}
+	text := fmt.Sprintf(`[{"endpointSelector":{"matchLabels":{"netreap:nomad.job_id":"web"}},"ingress":[{"fromCIDR":[%s],"toPorts":[{"ports":[%s]}]}]}]`,
+		list(args[1], `"2001:db8::%d/128"`), list(args[2], `{"port":"%d","protocol":"TCP"}`))
+	return os.WriteFile(ts.MkAbs(args[0]), []byte(text), 0o600)
 }
 
 func (s *site) runEtcd(_ script, args []string) error {

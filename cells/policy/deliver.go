@@ -36,6 +36,8 @@ type deliverer struct {
 	failed     []string
 	deliveries latest.Value[delivery]
 	reader     *reader
+	// due asks for a round in which no policy has changed.
+	due <-chan struct{}
 }
 
 func newDeliverer(p *Policies, run agent.Run, stores kvstore.Connection, target sink.Sink, changes statedb.ChangeIterator[*acceptedRow]) *deliverer {
@@ -74,6 +76,7 @@ func (d *deliverer) run(ctx context.Context, health cell.Health) error {
 		case <-accepted:
 		case <-sources:
 		case <-again:
+		case <-d.due:
 		case <-d.reader.suspect:
 			d.recheck(ctx)
 		case <-d.stepper.hosts.due():

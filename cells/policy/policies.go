@@ -44,6 +44,9 @@ type Policies struct {
 	faults   faults
 	lag      lag
 	headroom headroom
+	// maps guards the policy maps of the workloads, for the newest run of the agent.
+	maps      latest.Value[*mapGuard]
+	workloads workloads
 
 	// The rest outlives a run of the agent, so that its restart forgets nothing. Each has one user at a time.
 	guard, keptRules *guard.Guard

@@ -90,6 +90,7 @@ func (r *reader) look(ctx context.Context) ([]agent.Endpoint, error) {
 	case look.At.Before(r.looked):
 	case err == nil:
 		r.looked = look.At
+		r.workloads.see(look.At, look.Endpoints)
 		r.datapath.NeedingEnvoy = func(e agent.Endpoint) []string { return readback.NeedingEnvoy(r.tables.records(), e.Labels) }
 		r.datapath.LastFailure = func(e agent.Endpoint) string {
 			failure, _ := r.Client.LastFailure(asking, e.ID) // The next look asks again.

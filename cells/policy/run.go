@@ -46,7 +46,8 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 		p.headroom.reserve()
 		startWatches()
 	}
-	found, opened := p.open(ctx, target, sources, health)
+	guarded := newMapGuard(p, run, stores, target)
+	found, opened := p.open(ctx, guarded, sources, health)
 	if !opened {
 		return group.Wait()
 	}
@@ -62,12 +63,13 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	defer changes.Close()
 	p.lastSink = target
 	p.opened.Set(true)
-	out := newDeliverer(p, run, stores, target, changes)
-	out.reader = readBack
+	out := newDeliverer(p, run, stores, guarded, changes)
+	out.reader, out.due = readBack, guarded.due
 	check := &verifier{Policies: p, agent: run.ID, reader: readBack, deliveries: &out.deliveries}
 	group.Go(func() error { return in.run(ctx, updates, health.NewScope("removal")) })
 	group.Go(func() error { return out.run(ctx, health) })
 	group.Go(func() error { return readBack.run(ctx, target) })
+	group.Go(func() error { return guarded.watch(ctx) })
 	group.Go(func() error { return loop.Retry(ctx, p.Log, health.NewScope("confirm"), check.run) })
 	return group.Wait()
 }
@@ -78,7 +80,8 @@ func (p *Policies) sinkNode(run agent.Run, readBack *reader) sink.Node {
 		node.Agent.PolicyDir = ""
 	}
 	if p.lastSink != nil {
-		node.Last = sink.Found{Enforced: p.tables.records(), Full: p.lastSink.Receipt().Full}
+		guarded, _, _ := p.maps.Get()
+		node.Last = sink.Found{Enforced: append(p.tables.records(), guarded.records()...), Full: p.lastSink.Receipt().Full}
 	}
 	return node
 }

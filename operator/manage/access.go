@@ -9,11 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
-	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/overview"
-	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/catalog"
-	"github.com/netreap/netreap/pkg/store"
 )
 
 // accessLines is how many changes of access are printed as text, unless --pairs says otherwise.
@@ -51,26 +48,18 @@ func (s *Survey) accessAfter(ctx context.Context, policies *Policies, p catalog.
 	if err != nil {
 		return nil, err
 	}
-	stored, err := stores.Policies(ctx)
+	stored, err := s.storedIn(ctx, stores)
 	if err != nil {
 		return nil, err
 	}
-	source, folder := ledger.PrefixSource(policies.Prefix), policies.Prefix
-	if policies.IsVariables() {
-		source, folder = ledger.VariablesSource(stores.Cluster, s.adminNamespace), stores.Cluster.Mirror()+policies.Namespace+"/"
+	planned, err := s.plannedRules(stores.Cluster, policies, p)
+	if err != nil {
+		return nil, err
 	}
 	after := stored.Rules()
-	for _, change := range p.Edits {
-		name, _ := source.Identify(store.Entry{Key: folder + change.Name})
-		if delete(after, name); change.Verb == catalog.Deleted {
-			continue
-		}
-		rules, err := policy.Decode(change.Value)
-		if err == nil {
-			after[name], err = policies.Scope(rules)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", change.Name, err)
+	for id, rules := range planned {
+		if after[id] = rules; rules == nil {
+			delete(after, id)
 		}
 	}
 	comparison, err := overview.Compare(ctx, stored.Rules(), after, identities.Running)

@@ -114,6 +114,7 @@ func diffCommand() *cobra.Command {
 		}
 		warnUnfinished(cmd, policies, result.Unfinished)
 		c.warnOfLockout(cmd, policies, p)
+		c.warnOfFullMaps(cmd, policies, p)
 		// With no write at all, apply would still make nodes take what is held back.
 		differs := len(p.Edits) > 0 || slices.ContainsFunc(result.Unfinished, p.IsHeldBy)
 		var text strings.Builder

@@ -2,6 +2,7 @@ package manage
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -9,13 +10,18 @@ import (
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
 )
 
 // Survey is the flags of a command that reads every source of policies, as a node does.
 type Survey struct {
 	*Connection
 	policyKey string
+	// stored is nil until storedIn has read them.
+	stored *overview.Policies
 }
 
 // SurveyFlags adds them to cmd.
@@ -56,4 +62,39 @@ func (s *Survey) Stores(ctx context.Context) (overview.Stores, overview.Fleet, e
 		stores.Sources = append(stores.Sources, ledger.VariablesSource(agents.Cluster, s.adminNamespace))
 	}
 	return stores, fleet, nil
+}
+
+// storedIn reads the policies once for all the questions of a command.
+func (s *Survey) storedIn(ctx context.Context, stores overview.Stores) (overview.Policies, error) {
+	if s.stored == nil {
+		stored, err := stores.Policies(ctx)
+		if err != nil {
+			return stored, err
+		}
+		s.stored = &stored
+	}
+	return *s.stored, nil
+}
+
+// plannedRules has the rules that nodes would get for each policy in the plan, by its ID there. A deleted one has nil.
+func (s *Survey) plannedRules(cluster keys.Cluster, policies *Policies, p catalog.Plan) (map[string]policy.Rules, error) {
+	source, folder := ledger.PrefixSource(policies.Prefix), policies.Prefix
+	if policies.IsVariables() {
+		source, folder = ledger.VariablesSource(cluster, s.adminNamespace), cluster.Mirror()+policies.Namespace+"/"
+	}
+	planned := make(map[string]policy.Rules, len(p.Edits))
+	for _, change := range p.Edits {
+		id, _ := source.Identify(store.Entry{Key: folder + change.Name})
+		if planned[id] = nil; change.Verb == catalog.Deleted {
+			continue
+		}
+		rules, err := policy.Decode(change.Value)
+		if err == nil {
+			planned[id], err = policies.Scope(rules)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", change.Name, err)
+		}
+	}
+	return planned, nil
 }

@@ -59,6 +59,7 @@ func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Pla
 	var receipt catalog.Receipt
 	var failure error
 	w.warnOfLockout(cmd, policies, p)
+	(&Survey{Connection: w.Connection, policyKey: keys.SinglePolicy}).warnOfFullMaps(cmd, policies, p)
 	if !w.dryRun {
 		if w.wait {
 			if agents, failure = w.Agents(cmd.Context()); failure != nil {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,6 +41,8 @@ type Settings struct {
 		Labels []string
 		File   string
 	}
+	// PolicyMapSize is its --bpf-policy-map-max.
+	PolicyMapSize int
 }
 
 // TakesREST says whether the agent has PUT /policy.
@@ -61,6 +64,7 @@ type configAnswer struct {
 			EnableHostFirewall           bool
 			EnableSCTP                   bool
 			PolicyCIDRMatchMode          []string
+			PolicyMapEntries             int
 			EnableL7Proxy                bool
 			EnableICMPRules              bool
 			EnableNodeSelectorLabels     bool
@@ -107,6 +111,7 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 		IdentityMode:    daemon.IdentityAllocationMode,
 		Labels:          daemon.Labels,
 		LabelPrefixFile: daemon.LabelPrefixFile,
+		PolicyMapSize:   cmp.Or(daemon.PolicyMapEntries, DefaultPolicyMapSize),
 		Features: policy.Agent{
 			L7Proxy:             daemon.EnableL7Proxy,
 			ICMPRules:           daemon.EnableICMPRules,
@@ -126,21 +131,24 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 	if s.Features.Minor >= FirstWithDirectory {
 		// An agent from before the switch always honours enableDefaultDeny.
 		s.Features.NonDefaultDeny = daemon.EnableNonDefaultDenyPolicies == nil || *daemon.EnableNonDefaultDenyPolicies
-		s.PolicyDir, err = c.policyDir(ctx)
+		err = c.readFlags(ctx, &s)
 	}
 	return s, err
 }
 
-// policyDir finds --static-cnp-path. The request is heavy, but GET /config leaves
-// the flag out, and the viper-agent-config.yaml that the agent saves is empty.
-func (c *Client) policyDir(ctx context.Context) (string, error) {
+// readFlags finds the flags that GET /config leaves out. The request is
+// heavy, but the viper-agent-config.yaml that the agent saves is empty.
+func (c *Client) readFlags(ctx context.Context, s *Settings) error {
 	info, err := get[struct {
 		Settings []string `json:"environment-variables"`
 	}](ctx, c, "/debuginfo")
 	for _, setting := range info.Settings {
-		if dir, ok := strings.CutPrefix(setting, "static-cnp-path:"); ok {
-			return dir, nil
+		switch flag, value, _ := strings.Cut(setting, ":"); flag {
+		case "static-cnp-path":
+			s.PolicyDir = value
+		case "bpf-policy-map-max":
+			s.PolicyMapSize = policyMapSize(value)
 		}
 	}
-	return "", err
+	return err
 }

@@ -29,6 +29,8 @@ type Node struct {
 	// Agent is the agent's version, and Delivery is "directory" or "rest".
 	Agent    string `json:"agent,omitempty"`
 	Delivery string `json:"delivery,omitempty"`
+	// PolicyMapSize is how many entries an endpoint's policy map holds. Older nodes leave it out.
+	PolicyMapSize int `json:"policyMapSize,omitempty"`
 	// Sources says what the agent has confirmed and its endpoints enforce.
 	Sources  map[string]Source `json:"sources,omitempty"`
 	Policies int               `json:"policies"`

@@ -21,3 +21,19 @@ func Foreign(labels []string) bool {
 		return label != LabelInit && source != SourceNetreap && source != SourceMeta
 	})
 }
+
+// JobOf reads "namespace/job" and the group from an endpoint's labels. Each is empty if they do not give it.
+func JobOf(labels []string) (job, group string) {
+	own := func(key string) string {
+		for _, label := range labels {
+			if value, found := strings.CutPrefix(label, SourceNetreap+":"+key+"="); found {
+				return value
+			}
+		}
+		return ""
+	}
+	if job = own(KeyJob); job != "" {
+		job = own(KeyNamespace) + "/" + job
+	}
+	return job, own(KeyGroup)
+}

@@ -118,6 +118,8 @@ func allKinds(policyStore lab.Store) []kind {
 		harmful("host-policy-store-down", injection.loseStoreUnderHostPolicy),
 		harmful("meta-long-values", injection.runWithLongMeta),
 		harmful("meta-many-entries", injection.runWithManyEntries),
+		harmful("map-full-of-ranges", injection.fillMapWithRanges),
+		harmful("map-full-of-identities", injection.fillMapWithIdentities),
 	}
 }
 

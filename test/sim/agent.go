@@ -100,6 +100,7 @@ func (a *Agent) Start() error {
 	for pattern, handle := range map[string]func(*http.Request) (int, any){
 		"GET /v1/config": a.config, "GET /v1/healthz": a.health, "GET /v1/debuginfo": a.debugInfo,
 		"GET /v1/endpoint": a.listEndpoints, "/v1/endpoint/{id}": a.oneEndpoint, "/v1/policy": a.policy,
+		"GET /v1/identity": a.listIdentities,
 	} {
 		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			a.mu.Lock()

@@ -138,17 +138,9 @@ func notEnforcing(look Look) (faults []report.Fault) {
 
 // nameOf gives the job's name too, where the endpoint has its labels.
 func nameOf(e agent.Endpoint) string {
-	own := func(key string) string {
-		for _, label := range e.Labels {
-			if value, found := strings.CutPrefix(label, workload.SourceNetreap+":"+key+"="); found {
-				return value
-			}
-		}
-		return ""
-	}
-	switch job := own(workload.KeyJob); {
+	switch job, _ := workload.JobOf(e.Labels); {
 	case job != "":
-		return fmt.Sprintf("endpoint %d (job %.130q, allocation %.8s)", e.ID, own(workload.KeyNamespace)+"/"+job, e.ContainerID)
+		return fmt.Sprintf("endpoint %d (job %.130q, allocation %.8s)", e.ID, job, e.ContainerID)
 	case e.IsHost():
 		return fmt.Sprintf("endpoint %d (the host)", e.ID)
 	case workload.IsAllocationID(e.ContainerID):

@@ -1,0 +1,151 @@
+package policy
+
+import (
+	"context"
+	"time"
+
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/identities"
+	"github.com/netreap/netreap/pkg/pause"
+	"github.com/netreap/netreap/pkg/policy/capacity"
+)
+
+// How old the list of the cluster's identities may be. The agent has no stream of them.
+const (
+	freshIfCrowded = time.Second
+	freshAtRest    = 5 * time.Second
+	// A long list is asked for less often: the pause is listShare times as long as the list takes, up to longestListPause.
+	listShare        = 100
+	longestListPause = 15 * time.Second
+)
+
+const (
+	// reviewInterval is the pause between two reviews, most of which ask nobody anything.
+	reviewInterval = time.Second
+	// unusedInterval is the pause between two reads of the kvstore, while a workload is isolated.
+	unusedInterval = 30 * time.Second
+	// overflowingFor is how long the agent must fail to write a map before that is taken
+	// for an overflow. It also fails once when old and new rules do not fit side by side.
+	overflowingFor = 8 * time.Second
+)
+
+// clusterIdentities is the last list that the agent gave.
+type clusterIdentities struct {
+	all []capacity.Identity
+	// current is false if the last request failed. asked is when it began, and took how long it lasted.
+	current bool
+	asked   time.Time
+	took    time.Duration
+	// unused is by number, and is read only while a workload is isolated.
+	unused map[uint64]bool
+}
+
+// identityList is the outcome of one request.
+type identityList struct {
+	identities []agent.Identity
+	err        error
+	asked      time.Time
+	took       time.Duration
+}
+
+// watch follows what fills maps with no change of policy: new identities anywhere, and what only the agent can count.
+func (g *mapGuard) watch(ctx context.Context) error {
+	var unusedRead time.Time
+	for pause.For(ctx, reviewInterval) {
+		if !g.p.workloads.known() {
+			continue
+		}
+		held, _, _ := g.delivered.Get()
+		g.askAbout(ctx, g.p.workloads.failingFor(overflowingFor), held.Isolation)
+		if held.ByLabels {
+			if held.rules == nil {
+				unusedRead = time.Time{}
+			} else if time.Since(unusedRead) >= unusedInterval {
+				g.readUnused(ctx)
+				unusedRead = time.Now()
+			}
+			g.refreshIdentities(ctx)
+		}
+		g.review(ctx)
+	}
+	return nil
+}
+
+// refreshIdentities does not hold the lock while it waits, so no change of policy waits with it.
+func (g *mapGuard) refreshIdentities(ctx context.Context) {
+	g.mu.Lock()
+	due := g.peers.olderThan(freshAtRest)
+	g.mu.Unlock()
+	if due {
+		list := g.listIdentities(ctx)
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.takeIdentities(list)
+	}
+}
+
+func (c clusterIdentities) olderThan(age time.Duration) bool {
+	return time.Since(c.asked) >= max(age, min(listShare*c.took, longestListPause))
+}
+
+func (g *mapGuard) listIdentities(ctx context.Context) identityList {
+	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
+	defer cancel()
+	list := identityList{asked: time.Now()}
+	list.identities, list.err = g.p.Client.Identities(ctx)
+	list.took = time.Since(list.asked)
+	return list
+}
+
+// takeIdentities needs the lock. After a failure, the last list counts.
+func (g *mapGuard) takeIdentities(list identityList) {
+	if list.asked.Before(g.peers.asked) {
+		return
+	}
+	if list.err != nil {
+		if g.peers.current || g.peers.asked.IsZero() {
+			g.p.Log.Warn("Cannot list the identities, so policy maps are counted with the last list", "error", list.err)
+		}
+		g.peers.asked, g.peers.current = list.asked, false
+		return
+	}
+	all := make([]capacity.Identity, len(list.identities))
+	for i, identity := range list.identities {
+		all[i] = capacity.Identity{Labels: identity.Labels, Unused: g.peers.unused[uint64(identity.ID)]}
+	}
+	g.peers.all, g.peers.current, g.peers.asked, g.peers.took = all, true, list.asked, list.took
+	g.counter.SetIdentities(all)
+}
+
+// readUnused serves only a fault's text, which does without if the kvstore is away.
+func (g *mapGuard) readUnused(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
+	defer cancel()
+	snapshot, err := identities.Read(ctx, g.stores.KV, g.stores.KV.Kind())
+	if err != nil {
+		return
+	}
+	unused := snapshot.UnusedNumbers()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.peers.unused = unused
+}
+
+// askAbout finds the overflows that no count foresees, such as those by the addresses of DNS names.
+func (g *mapGuard) askAbout(ctx context.Context, failing []agent.Endpoint, held capacity.Isolation) {
+	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
+	defer cancel()
+	var overflowed [][]string
+	for _, e := range failing {
+		if held.Has(e.Labels) {
+			continue
+		}
+		// After an error, the next review asks again.
+		if failure, _ := g.p.Client.LastFailure(ctx, e.ID); agent.IsMapFailure(failure) {
+			overflowed = append(overflowed, e.Labels)
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.overflowed = overflowed
+}

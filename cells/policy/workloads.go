@@ -1,0 +1,126 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// expectedFor is how long labels that were given count without an endpoint that shows them.
+const expectedFor = 20 * time.Second
+
+// workloads are those on this node, whose policy maps are counted.
+type workloads struct {
+	mu sync.Mutex
+	// endpoints are Nomad's, as the agent listed them at seen.
+	endpoints []agent.Endpoint
+	seen      time.Time
+	// failing has, by endpoint, its first failure since it was last ready.
+	failing map[uint16]time.Time
+	// expected are the labels that were given, by allocation.
+	expected map[string]expected
+}
+
+type expected struct {
+	labels []string
+	since  time.Time
+}
+
+// Admit comes before an allocation gets its labels. If its rules would not fit in its policy map, it waits until the
+// agent has the rule that isolates it. The agent could not build the endpoint otherwise, and Nomad would start no other meanwhile.
+func (p *Policies) Admit(ctx context.Context, allocationID string, labels []string) error {
+	p.workloads.expect(allocationID, labels)
+	for {
+		g, restarted, err := p.maps.Await(ctx)
+		if err != nil {
+			return err
+		}
+		if p.workloads.known() && !g.review(ctx).Has(labels) {
+			return nil
+		}
+		held, _, changed := g.delivered.Get()
+		if held.Has(labels) {
+			_, err := held.loaded(ctx)
+			return err
+		}
+		select {
+		case <-changed:
+		case <-restarted:
+		case <-ctx.Done():
+			return errors.New("its rules may not fit in its policy map, and the agent does not have the rule that isolates it yet")
+		}
+	}
+}
+
+func (w *workloads) expect(allocationID string, labels []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.expected == nil {
+		w.expected = map[string]expected{}
+	}
+	w.expected[allocationID] = expected{labels, time.Now()}
+}
+
+// see takes the endpoints that the agent listed when it was asked at that time.
+func (w *workloads) see(at time.Time, endpoints []agent.Endpoint) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if at.Before(w.seen) {
+		return
+	}
+	before := w.failing
+	w.seen, w.endpoints, w.failing = at, nil, map[uint16]time.Time{}
+	for _, e := range endpoints {
+		if !workload.IsAllocationID(e.ContainerID) || e.Leaving() || len(e.Labels) == 0 || workload.Foreign(e.Labels) {
+			continue
+		}
+		w.endpoints = append(w.endpoints, e)
+		// Between two failures an endpoint is regenerating.
+		if since, failed := before[e.ID]; failed && e.State != agent.StateReady {
+			w.failing[e.ID] = since
+		} else if e.State == agent.StateFailed {
+			w.failing[e.ID] = at
+		}
+		if given, awaited := w.expected[e.ContainerID]; awaited && workload.Matches(given.labels, e.Labels, e.Ignored) {
+			delete(w.expected, e.ContainerID)
+		}
+	}
+	maps.DeleteFunc(w.expected, func(_ string, e expected) bool { return at.Sub(e.since) > expectedFor })
+}
+
+func (w *workloads) known() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.seen.IsZero()
+}
+
+// labels gives those of the endpoints, and those that are about to be some endpoint's.
+func (w *workloads) labels() (running, expected [][]string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, e := range w.endpoints {
+		running = append(running, e.Labels)
+	}
+	for _, id := range slices.Sorted(maps.Keys(w.expected)) {
+		expected = append(expected, w.expected[id].labels)
+	}
+	return running, expected
+}
+
+// failingFor lists the endpoints that were last seen failed, and had not been ready for that long.
+func (w *workloads) failingFor(d time.Duration) (failing []agent.Endpoint) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, e := range w.endpoints {
+		if e.State == agent.StateFailed && w.seen.Sub(w.failing[e.ID]) >= d {
+			failing = append(failing, e)
+		}
+	}
+	return failing
+}
