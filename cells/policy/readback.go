@@ -64,17 +64,10 @@ func (r *reader) run(ctx context.Context, target sink.Sink) error {
 			continue
 		}
 		if took = time.Since(began); !target.Explains(endpoints) || r.unlisted.Load() {
-			r.wake()
+			signal(r.suspect)
 		}
 	}
 	return nil
-}
-
-func (r *reader) wake() {
-	select {
-	case r.suspect <- struct{}{}:
-	default:
-	}
 }
 
 // look asks the agent, and reports what is wrong before it returns.
@@ -137,7 +130,7 @@ func (r *reader) foundRules(faults ...report.Fault) {
 		return
 	}
 	if len(faults)+len(r.rules) > 0 {
-		r.wake()
+		signal(r.suspect)
 	}
 	r.rules, r.rulesKnown = faults, true
 	lost := slices.ContainsFunc(faults, is(report.FaultRulesLost))

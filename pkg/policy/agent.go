@@ -103,7 +103,7 @@ func (a Agent) refusesSelectors(selectors ...Selector) string {
 		return ""
 	}
 	for _, selector := range selectors {
-		for _, term := range selector.terms() {
+		for _, term := range selector.Terms() {
 			if key := strings.Replace(term.Key, ":", ".", 1); !isPlainName(key) && len(validation.IsQualifiedName(key)) > 0 {
 				return a.since(20, fmt.Sprintf("the label key %q, which with its source is no Kubernetes label key,", term.Key))
 			}

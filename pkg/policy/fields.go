@@ -66,7 +66,7 @@ func (d *decoder) selector(node *yaml.Node, s *Selector) error {
 	if d.ignored > before && s.empty() {
 		d.warn(node, "wider than it looks: the selector selects everything")
 	}
-	for _, term := range s.terms() {
+	for _, term := range s.Terms() {
 		if term.positive() && (strings.HasPrefix(term.Key, "k8s:") || strings.HasPrefix(term.Key, "any:io.kubernetes.")) {
 			d.warn(node, "no Nomad workload has the Kubernetes label %q", term.Key)
 		}

@@ -116,23 +116,23 @@ func (c Connection) isOf(entity Entity, inDoubt bool) bool {
 }
 
 func (c Connection) isIn(set CIDRRule, inDoubt bool) bool {
-	holds := func(cidr CIDR) bool { return cidr.prefix().Contains(c.Addr) }
+	holds := func(cidr CIDR) bool { return cidr.Prefix().Contains(c.Addr) }
 	switch {
 	case !c.ByCIDR:
 		return false
 	case !c.Addr.IsValid():
-		return inDoubt || set.CIDR.prefix().Bits() == 0 && len(set.Except) == 0
+		return inDoubt || set.CIDR.Prefix().Bits() == 0 && len(set.Except) == 0
 	}
 	return holds(set.CIDR) && !slices.ContainsFunc(set.Except, holds)
 }
 
-// prefix holds no address if the text is neither a range nor an address.
-func (c CIDR) prefix() netip.Prefix {
+// Prefix is invalid, and holds no address, if the text is neither a range nor an address.
+func (c CIDR) Prefix() netip.Prefix {
 	if address, err := netip.ParseAddr(string(c)); err == nil {
 		return netip.PrefixFrom(address, address.BitLen())
 	}
 	prefix, _ := netip.ParsePrefix(string(c))
-	return prefix
+	return prefix.Masked()
 }
 
 func (c Connection) hasPortOf(e *Entry) bool {

@@ -7,7 +7,7 @@ import (
 
 // Matches says whether the selector picks an identity with those labels, each "source:key" or "source:key=value".
 func (s Selector) Matches(labels ...string) bool {
-	return !slices.ContainsFunc(s.terms(), func(term Expression) bool { return !term.holds(labels) })
+	return !slices.ContainsFunc(s.Terms(), func(term Expression) bool { return !term.holds(labels) })
 }
 
 func (e Expression) holds(labels []string) bool {

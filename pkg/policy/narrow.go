@@ -63,7 +63,7 @@ func (a Agent) violators(requires []Selector) (out []Selector) {
 		if a.refusesSelectors(required) != "" {
 			return []Selector{workloads}
 		}
-		for _, term := range required.terms() {
+		for _, term := range required.Terms() {
 			out = append(out, workloads.and(term.negated()))
 		}
 	}

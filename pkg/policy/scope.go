@@ -28,7 +28,7 @@ func (rs Rules) Scope(namespace string) (Rules, error) {
 		out[i] = rule.edited(func(s section, e *Entry) {
 			endpoints := e.peers(s).endpoints
 			*endpoints = mapped(*endpoints, func(peer Selector) Selector {
-				if slices.ContainsFunc(peer.terms(), Expression.placesPeer) {
+				if slices.ContainsFunc(peer.Terms(), Expression.placesPeer) {
 					return peer
 				}
 				return peer.within(namespace)

@@ -80,8 +80,8 @@ func (s Selector) and(terms ...Expression) Selector {
 	return s
 }
 
-// terms lists all terms as expressions with canonical keys, in a fixed order.
-func (s Selector) terms() []Expression {
+// Terms lists all that the selector demands, in a fixed order, with each key spelled "source:key".
+func (s Selector) Terms() []Expression {
 	terms := make([]Expression, 0, len(s.MatchLabels)+len(s.MatchExpressions))
 	for _, key := range s.labelKeys() {
 		terms = append(terms, Expression{canonicalKey(key), In, []string{s.MatchLabels[key]}})

@@ -38,7 +38,7 @@ func TestScopeCannotBeEscaped(t *testing.T) {
 		got, err := mustParse(t, "{endpointSelector: {matchLabels: {"+key+": other}}, ingress: [{}]}").Scope("team")
 		require.NoError(t, err)
 		for _, translated := range []Rules{got.ForDirectory(), got.ForREST("a")} {
-			assert.Contains(t, translated[0].EndpointSelector.terms(), Expression{NamespaceKey, In, []string{"team"}}, key)
+			assert.Contains(t, translated[0].EndpointSelector.Terms(), Expression{NamespaceKey, In, []string{"team"}}, key)
 		}
 	}
 }

@@ -94,7 +94,7 @@ func (l L7Rules) validateDropped() error {
 
 // validateOwnKeys refuses the keys that Cilium would take and netreap cannot.
 func (s Selector) validateOwnKeys() error {
-	for _, term := range s.terms() {
+	for _, term := range s.Terms() {
 		if len(term.Key) > maxSelectorKey {
 			return fmt.Errorf("a label key has more than %d characters", maxSelectorKey)
 		}
@@ -114,7 +114,7 @@ func (s Selector) validateSpelling() error {
 	if i := slices.IndexFunc(keys, func(key string) bool { return strings.Contains(key, "=") }); i >= 0 {
 		return fmt.Errorf("the label key %q holds '=': give the key and the value apart", keys[i])
 	}
-	for _, term := range s.terms() {
+	for _, term := range s.Terms() {
 		for _, value := range term.Values {
 			if !isPlainName(value) && len(validation.IsValidLabelValue(value)) > 0 {
 				return fmt.Errorf("no selector can name the value %q of %q: use at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end", value, term.Key)

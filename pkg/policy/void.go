@@ -80,7 +80,7 @@ func (s Switches) voidsSelectors(selectors ...Selector) Void {
 		return Void{}
 	}
 	for _, selector := range selectors {
-		for _, term := range selector.terms() {
+		for _, term := range selector.Terms() {
 			if s.Drops(term.Key) {
 				return Void{
 					fmt.Sprintf("no workload has the label %q that it selects by, since a label filter leaves that out", term.Key),

@@ -29,9 +29,9 @@ func rangesOf(rules policy.Rules) (ranges []netip.Prefix) {
 			}
 			for _, set := range sets {
 				var addresses netipx.IPSetBuilder
-				addresses.AddPrefix(prefixOf(set.CIDR))
+				addresses.AddPrefix(set.CIDR.Prefix())
 				for _, except := range set.Except {
-					addresses.RemovePrefix(prefixOf(except))
+					addresses.RemovePrefix(except.Prefix())
 				}
 				left, _ := addresses.IPSet() // The error is for what is no range, which is left out.
 				ranges = append(ranges, left.Prefixes()...)
@@ -39,15 +39,6 @@ func rangesOf(rules policy.Rules) (ranges []netip.Prefix) {
 		}
 	}
 	return ranges
-}
-
-// prefixOf is invalid for text that is neither a range nor an address.
-func prefixOf(cidr policy.CIDR) netip.Prefix {
-	if address, err := netip.ParseAddr(string(cidr)); err == nil {
-		return netip.PrefixFrom(address, address.BitLen())
-	}
-	prefix, _ := netip.ParsePrefix(string(cidr))
-	return prefix.Masked()
 }
 
 // othersRanges lists the ranges of the rules that are not netreap's.

@@ -56,9 +56,9 @@ func (s *site) awaitFault(kind report.FaultKind, mention string) {
 	})
 }
 
-// sendByHand gives the agent a rule that lets stranger reach web, past the operator.
+// sendByHand gives the agent a rule that lets everyone reach web, past the operator.
 func (s *site) sendByHand() {
-	rules := strings.Replace(allow("web", "stranger"), "[{", `[{"labels":[{"key":"by-hand","source":"unspec"}],`, 1)
+	rules := `[{"labels":[{"key":"by-hand","source":"unspec"}],"endpointSelector":{"matchLabels":{"netreap:nomad.job_id":"web"}},"ingress":[{"fromEntities":["all"]}]}]`
 	if s.Agent.PolicyDir == "" {
 		_, err := agent.NewClient(s.Agent.Socket()).AddRules(s.t.Context(), []byte(rules))
 		require.NoError(s.t, err)

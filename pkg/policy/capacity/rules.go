@@ -150,15 +150,15 @@ func portsOf(e policy.Entry, verdict rank) map[rank][]portBlock {
 
 func rangesOf(e policy.Entry, minor int) (ranges []addressRange) {
 	for _, cidr := range slices.Concat(e.FromCIDR, e.ToCIDR) {
-		ranges = append(ranges, addressRange{prefix: prefixOf(cidr)})
+		ranges = append(ranges, addressRange{prefix: cidr.Prefix()})
 	}
 	for _, set := range slices.Concat(e.FromCIDRSet, e.ToCIDRSet) {
-		whole := addressRange{prefix: prefixOf(set.CIDR)}
+		whole := addressRange{prefix: set.CIDR.Prefix()}
 		var rest netipx.IPSetBuilder
 		rest.AddPrefix(whole.prefix)
 		for _, except := range set.Except {
-			whole.except = append(whole.except, prefixOf(except))
-			rest.RemovePrefix(prefixOf(except))
+			whole.except = append(whole.except, except.Prefix())
+			rest.RemovePrefix(except.Prefix())
 		}
 		if minor >= firstWithExceptions {
 			ranges = append(ranges, whole)
@@ -182,13 +182,4 @@ func namedRanges(rules policy.Rules, minor int) (named []netip.Prefix) {
 		}
 	}
 	return named
-}
-
-// prefixOf is invalid for text that is neither a range nor an address.
-func prefixOf(cidr policy.CIDR) netip.Prefix {
-	if address, err := netip.ParseAddr(string(cidr)); err == nil {
-		return netip.PrefixFrom(address, address.BitLen())
-	}
-	prefix, _ := netip.ParsePrefix(string(cidr))
-	return prefix.Masked()
 }
