@@ -22,7 +22,8 @@ func (c cluster) identitiesInUse(ctx context.Context) (*identities.Use, error) {
 	}
 	use := identities.NewUse()
 	use.Partial = len(members) == 0
-	var toAsk, witnesses []string
+	var toAsk []member
+	var witnesses []string
 	for _, m := range members {
 		var said report.Node
 		switch {
@@ -32,7 +33,7 @@ func (c cluster) identitiesInUse(ctx context.Context) (*identities.Use, error) {
 		case m.NomadID == "" || len(toAsk) == mostNodesAsked:
 			use.Partial = true
 		default:
-			toAsk = append(toAsk, m.NomadID)
+			toAsk = append(toAsk, m)
 		}
 	}
 	if err := c.askNomad(ctx, use, toAsk, witnesses); errors.Is(err, nomad.ErrFiltered) || errors.Is(err, errForgetful) {
@@ -44,11 +45,18 @@ func (c cluster) identitiesInUse(ctx context.Context) (*identities.Use, error) {
 }
 
 // askNomad adds what may run on the nodes. That nothing does is believed only if Nomad remembers them or the witnesses.
-func (c cluster) askNomad(ctx context.Context, use *identities.Use, nodes, witnesses []string) error {
+func (c cluster) askNomad(ctx context.Context, use *identities.Use, nodes []member, witnesses []string) error {
 	remembers := len(nodes) == 0
-	for _, id := range nodes {
-		allocations, err := c.nomad.MayRun(ctx, id)
-		if err != nil {
+	for _, m := range nodes {
+		witnesses = append(witnesses, m.NomadID)
+		allocations, err := c.nomad.MayRun(ctx, m.NomadID)
+		if err == nil && len(allocations) == 0 && !m.Drained {
+			err = c.nomad.CheckNode(ctx, m.NomadID)
+		}
+		if errors.Is(err, nomad.ErrNotFound) {
+			// Nomad also purges nodes that still run their jobs.
+			use.Partial = true
+		} else if err != nil {
 			return err
 		}
 		for _, allocation := range allocations {
@@ -60,5 +68,5 @@ func (c cluster) askNomad(ctx context.Context, use *identities.Use, nodes, witne
 	if remembers {
 		return nil
 	}
-	return c.nomadRemembers(ctx, append(witnesses, nodes...))
+	return c.nomadRemembers(ctx, witnesses)
 }

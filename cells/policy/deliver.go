@@ -32,6 +32,7 @@ type deliverer struct {
 	revision statedb.Revision
 	// caughtUp says that the sink has been given what the sources held at the start, as far as they answered.
 	caughtUp bool
+	began    time.Time
 	// failed are the IDs of the changed policies that the sink has not taken.
 	failed     []string
 	deliveries latest.Value[delivery]
@@ -43,7 +44,7 @@ type deliverer struct {
 func newDeliverer(p *Policies, run agent.Run, stores kvstore.Connection, target sink.Sink, changes statedb.ChangeIterator[*acceptedRow]) *deliverer {
 	return &deliverer{
 		Policies: p, stores: stores, sink: target, stepper: newStepper(p, target, run, stores),
-		changes: changes, revision: p.tables.accepted.Revision(p.tables.db.ReadTxn()),
+		changes: changes, revision: p.tables.accepted.Revision(p.tables.db.ReadTxn()), began: time.Now(),
 	}
 }
 
@@ -112,7 +113,7 @@ func (d *deliverer) round(ctx context.Context, txn statedb.ReadTxn) error {
 		d.lag.changed(began)
 	}
 	err := d.apply(ctx, view, changed)
-	d.caughtUp = d.caughtUp || !view.awaited
+	d.caughtUp = d.caughtUp || !view.awaited && (err == nil || time.Since(d.began) > longestFailureWait)
 	before := d.announce(view, began, err == nil)
 	err = cmp.Or(err, d.sink.Tidy(ctx), d.stepper.saveMemory())
 	if d.sink.Receipt().Full != before.Full {

@@ -92,8 +92,10 @@ func (in *intake) run(ctx context.Context, updates <-chan update, health cell.He
 			backoff.Reset()
 		}
 		for _, s := range in.sources {
-			if busy := s.gate.Busy(now); busy > 0 && (pause == 0 || busy < pause) {
-				pause = busy
+			for _, wait := range []time.Duration{s.gate.Busy(now), in.patience(s, now)} {
+				if wait > 0 && (pause == 0 || wait < pause) {
+					pause = wait
+				}
 			}
 		}
 		if again = nil; pause > 0 {

@@ -158,7 +158,8 @@ func (g *mapGuard) decide(ctx context.Context, policiesChanged bool) deliveredIs
 		return capacity.Resume(rules, node).Next(node)
 	}
 	next := deliveredIsolation{Isolation: judge(), loaded: held.loaded}
-	if next.ByLabels && (next.Crowded || g.peers.asked.IsZero()) {
+	// The list is kept fresh only while some workload here has peers by labels, so the first such one meets an old list.
+	if next.ByLabels && (next.Crowded || time.Since(g.peers.asked) > 2*longestListPause) {
 		// Nobody is cut off on the strength of an old list, however long a new one takes.
 		if g.peers.olderThan(freshIfCrowded) || (next.Exceeds(held.Isolation) && time.Since(g.peers.asked) >= freshIfCrowded) {
 			g.takeIdentities(g.listIdentities(ctx))

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 
 	"github.com/netreap/netreap/pkg/agent"
@@ -22,8 +23,10 @@ const (
 const (
 	// reviewInterval is the pause between two reviews, most of which ask nobody anything.
 	reviewInterval = time.Second
-	// unusedInterval is the pause between two reads of the kvstore, while a workload is isolated.
-	unusedInterval = 30 * time.Second
+	// While a workload is isolated, the kvstore is read within unusedSpread, and then after unusedInterval or up to
+	// twice that. One rule can fill maps on all nodes at once, and the read is of the whole cluster's identities.
+	unusedSpread   = 5 * time.Second
+	unusedInterval = 5 * time.Minute
 	// overflowingFor is how long the agent must fail to write a map before that is taken
 	// for an overflow. It also fails once when old and new rules do not fit side by side.
 	overflowingFor = 8 * time.Second
@@ -50,19 +53,22 @@ type identityList struct {
 
 // watch follows what fills maps with no change of policy: new identities anywhere, and what only the agent can count.
 func (g *mapGuard) watch(ctx context.Context) error {
-	var unusedRead time.Time
+	var unusedDue, logsRead time.Time
 	for pause.For(ctx, reviewInterval) {
 		if !g.p.workloads.known() {
 			continue
 		}
 		held, _, _ := g.delivered.Get()
-		g.askAbout(ctx, g.p.workloads.failingFor(overflowingFor), held.Isolation)
+		logsDue := time.Since(logsRead) >= freshAtRest
+		if g.askAgent(ctx, held.Isolation, logsDue); logsDue {
+			logsRead = time.Now()
+		}
 		if held.ByLabels {
 			if held.rules == nil {
-				unusedRead = time.Time{}
-			} else if time.Since(unusedRead) >= unusedInterval {
+				unusedDue = time.Now().Add(rand.N(unusedSpread))
+			} else if time.Now().After(unusedDue) {
 				g.readUnused(ctx)
-				unusedRead = time.Now()
+				unusedDue = time.Now().Add(unusedInterval + rand.N(unusedInterval))
 			}
 			g.refreshIdentities(ctx)
 		}
@@ -131,21 +137,28 @@ func (g *mapGuard) readUnused(ctx context.Context) {
 	g.peers.unused = unused
 }
 
-// askAbout finds the overflows that no count foresees, such as those by the addresses of DNS names.
-func (g *mapGuard) askAbout(ctx context.Context, failing []agent.Endpoint, held capacity.Isolation) {
+// askAgent finds the overflows that no count foresees, such as those by the addresses of DNS names.
+func (g *mapGuard) askAgent(ctx context.Context, held capacity.Isolation, withUncounted bool) {
 	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
 	defer cancel()
 	var overflowed [][]string
-	for _, e := range failing {
-		if held.Has(e.Labels) {
+	endpoints, failing := g.p.workloads.failingFor(overflowingFor)
+	for _, e := range endpoints {
+		if held.Has(e.Labels) || !failing[e.ID] && (!withUncounted || !g.uncounted(e)) {
 			continue
 		}
-		// After an error, the next review asks again.
-		if failure, _ := g.p.Client.LastFailure(ctx, e.ID); agent.IsMapFailure(failure) {
+		// After an error, a later review asks again.
+		if found, _ := g.p.Client.MapFailures(ctx, e.ID); found.Addition || found.Whole && failing[e.ID] {
 			overflowed = append(overflowed, e.Labels)
 		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.overflowed = overflowed
+}
+
+func (g *mapGuard) uncounted(e agent.Endpoint) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.counter.Usage(e.Labels).Uncounted
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,10 +10,14 @@ import (
 
 	"github.com/netreap/netreap/pkg/policy/resolve"
 	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/store"
 )
 
 // longestRemovalWait keeps a stream of deletions from holding a starting node's labels back.
 const longestRemovalWait = 10 * time.Second
+
+// longestFailureWait is how long a starting node tries to get the present policies before it gives labels under those that it has.
+const longestFailureWait = 5 * time.Second
 
 // publish brings the tables up to the ledger in one transaction, but for the changes that are still being written.
 func (in *intake) publish(now time.Time) {
@@ -96,7 +101,7 @@ func (in *intake) sourceRow(s *source) sourceRow {
 	reading := in.ledger.Reading(s.Name)
 	row := sourceRow{Name: s.Name, Source: reading.State, Read: reading.Complete, Readable: reading.Complete && !reading.Skipped}
 	row.Store = s.from.Kind()
-	row.Awaited = !s.answered || in.removing && time.Since(in.began) < longestRemovalWait
+	row.Awaited = !s.answered || in.removing && time.Since(in.began) < longestRemovalWait || in.patience(s, time.Now()) > 0
 	if c, unfinished := s.gate.Unfinished(); unfinished {
 		row.Unfinished = report.Problem{
 			Source: s.Name, Key: s.Prefix, Enforcing: report.EnforcingLastGood,
@@ -104,6 +109,14 @@ func (in *intake) sourceRow(s *source) sourceRow {
 		}
 	}
 	return row
+}
+
+// patience is how much longer labels wait for a source that fails at the start. A refusal would not pass so soon.
+func (in *intake) patience(s *source, now time.Time) time.Duration {
+	if s.failure == nil || errors.Is(s.failure, store.ErrDenied) {
+		return 0
+	}
+	return longestFailureWait - now.Sub(in.began)
 }
 
 func (in *intake) sourceRows() (rows []sourceRow) {

@@ -40,7 +40,7 @@ type sourceRow struct {
 	Read, Readable bool
 	// Applied says that the accepted policies are those of Revision, with no removal outstanding.
 	Applied bool
-	// Awaited says that labels should wait for it: it has neither answered nor failed, or its first removals are about to be made.
+	// Awaited says that labels should wait for it: it has yet to answer, or its first removals are about to be made.
 	Awaited bool
 	// Unfinished is set while a change that its writer did not finish is held back.
 	Unfinished report.Problem

@@ -113,14 +113,13 @@ func (w *workloads) labels() (running, expected [][]string) {
 	return running, expected
 }
 
-// failingFor lists the endpoints that were last seen failed, and had not been ready for that long.
-func (w *workloads) failingFor(d time.Duration) (failing []agent.Endpoint) {
+// failingFor lists all endpoints, and marks those that were last seen failed and had not been ready for that long.
+func (w *workloads) failingFor(d time.Duration) (all []agent.Endpoint, failing map[uint16]bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	failing = map[uint16]bool{}
 	for _, e := range w.endpoints {
-		if e.State == agent.StateFailed && w.seen.Sub(w.failing[e.ID]) >= d {
-			failing = append(failing, e)
-		}
+		failing[e.ID] = e.State == agent.StateFailed && w.seen.Sub(w.failing[e.ID]) >= d
 	}
-	return failing
+	return w.endpoints, failing
 }

@@ -31,11 +31,19 @@ func (c *Client) Mode(ctx context.Context) (Mode, error) {
 	return Mode{Audit: answer.Spec.Options.audit(), Never: answer.Spec.Enforcement == "never"}, err
 }
 
+type logEntry struct{ Code, Message string }
+
+const logFailure = "Failure"
+
+func (c *Client) endpointLog(ctx context.Context, id uint16) (newestFirst []logEntry, err error) {
+	return get[[]logEntry](ctx, c, endpointPath(id)+"/log")
+}
+
 // LastFailure is the newest failure in an endpoint's log, or empty.
 func (c *Client) LastFailure(ctx context.Context, id uint16) (string, error) {
-	newestFirst, err := get[[]struct{ Code, Message string }](ctx, c, endpointPath(id)+"/log")
+	newestFirst, err := c.endpointLog(ctx, id)
 	for _, entry := range newestFirst {
-		if entry.Code == "Failure" {
+		if entry.Code == logFailure {
 			return entry.Message, nil
 		}
 	}

@@ -59,7 +59,26 @@ func (c *Client) Identities(ctx context.Context) (all []Identity, err error) {
 	return all, err
 }
 
-// IsMapFailure says whether an endpoint's LastFailure was one to write its policy map.
-func IsMapFailure(failure string) bool {
-	return strings.Contains(strings.ReplaceAll(strings.ToLower(failure), " ", ""), "policymap")
+// MapFailures is what has gone wrong with an endpoint's policy map since the agent last wrote all of it.
+type MapFailures struct {
+	// Whole is a failure to write the whole map. That also happens once where old and new rules do not fit side by side.
+	Whole bool
+	// Addition is a failure to add new peers. The agent does not try again, and
+	// calls the endpoint ready at the next change of identities. 1.15 does not log it.
+	Addition bool
+}
+
+// MapFailures reads an endpoint's log.
+func (c *Client) MapFailures(ctx context.Context, id uint16) (found MapFailures, err error) {
+	newestFirst, err := c.endpointLog(ctx, id)
+	for _, entry := range newestFirst {
+		if strings.HasPrefix(entry.Message, "Successfully regenerated") {
+			break
+		}
+		if message := strings.ToLower(entry.Message); entry.Code == logFailure {
+			found.Whole = found.Whole || strings.Contains(message, "policymap synchronization failed") || strings.Contains(message, "policy map max entries")
+			found.Addition = found.Addition || strings.Contains(message, "updating bpf policy maps failed")
+		}
+	}
+	return found, err
 }

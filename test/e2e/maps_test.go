@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,7 +39,7 @@ type mapSite struct {
 func TestPolicyMaps(t *testing.T) {
 	for _, version := range []lab.Version{lab.Cilium120, lab.Cilium115} {
 		t.Run(string(version), func(t *testing.T) {
-			l := lab.Start(t, lab.Options{Nodes: 1, Agent: version, AgentFlags: []string{fmt.Sprint("--bpf-policy-map-max=", smallMap)}})
+			l := lab.Start(t, lab.Options{Nodes: 1, Agent: version, L7Proxy: true, AgentFlags: []string{fmt.Sprint("--bpf-policy-map-max=", smallMap)}})
 			require.NoError(t, l.RunOperator(t.Context()))
 			allocs, err := l.RunJobs(t.Context(), lab.Job{ID: "web"},
 				lab.Job{ID: "db", Meta: map[string]string{"tier": "gold"}}, lab.Job{ID: "old", Meta: map[string]string{"tier": "tin"}})
@@ -46,6 +48,9 @@ func TestPolicyMaps(t *testing.T) {
 			t.Run("the count is never above the real map's", s.compareCounts)
 			t.Run("a full map stays open, and one entry more closes it", s.crossTheLimit)
 			t.Run("an overflow that the count misses is closed too", s.overflowUncounted)
+			if version != lab.Cilium115 {
+				t.Run("so is one by the addresses of DNS names", s.overflowByNames)
+			}
 		})
 	}
 }
@@ -184,4 +189,32 @@ func (s *mapSite) overflowUncounted(t *testing.T) {
 
 	require.NoError(t, s.apply(t, filling(smallMap-10, openEgress)))
 	require.NoError(t, passes(s.db, again[0], portA).Check())
+}
+
+// overflowByNames fills the map with no change of policy, and then has the agent call the endpoint ready again.
+func (s *mapSite) overflowByNames(t *testing.T) {
+	const ports = 40
+	addrs := map[string]netip.Addr{}
+	for n := range smallMap/ports + 1 {
+		addrs[fmt.Sprintf("host%d.example.test", n)] = netip.AddrFrom4([4]byte{192, 0, 2, byte(n + 1)})
+	}
+	serveNamesOnHub(t, s.Hub, addrs)
+	var list []string
+	for n := range ports {
+		list = append(list, fmt.Sprintf(`{"port": "%d", "protocol": "TCP"}`, 7000+n))
+	}
+	require.NoError(t, s.apply(t, fmt.Sprintf(`[{"endpointSelector": %s, "egress": [
+		{"toPorts": [{"ports": [{"port": "53", "protocol": "UDP"}], "rules": {"dns": [{"matchPattern": "*"}]}}]},
+		{"toFQDNs": [%s], "toPorts": [{"ports": [%s]}]}]}]`,
+		jobSelector("db"), `{"matchName": "`+strings.Join(slices.Collect(maps.Keys(addrs)), `"}, {"matchName": "`)+`"}`, strings.Join(list, ","))))
+	for name := range addrs {
+		// The lookup that fills the map may get no answer.
+		_ = lookUpOnHub(s.db, name)
+	}
+	_, err := s.RunJob(t.Context(), lab.Job{ID: "unrelated"})
+	require.NoError(t, err)
+	s.awaitFaults(t, report.FaultMapFull)
+	awaitVerdicts(t, blocked(s.Hub, s.db, portA))
+	require.NoError(t, s.apply(t, ruleList(allowRule("web", "db", portA))))
+	require.NoError(t, passes(s.Hub, s.db, portA).Check())
 }

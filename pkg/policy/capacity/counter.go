@@ -30,6 +30,8 @@ type Usage struct {
 	weight int
 	// byLabels says that a new identity could add entries.
 	byLabels bool
+	// Uncounted says that its rules have peers that only the agent knows, such as DNS names.
+	Uncounted bool
 }
 
 // Counter follows a set of policies. It decodes only those that may select a
@@ -268,7 +270,7 @@ func weigh(rules []*rule, peers *peers) (usage Usage) {
 					count += len(list)
 				}
 				ofPolicy, usage.weight = ofPolicy+count*len(g.ports), usage.weight+count*len(g.ports)
-				usage.byLabels = usage.byLabels || g.byLabels()
+				usage.byLabels, usage.Uncounted = usage.byLabels || g.byLabels(), usage.Uncounted || g.unknown > 0
 			}
 		}
 		if ofPolicy > most || (ofPolicy == most && r.policy < usage.Costliest) {

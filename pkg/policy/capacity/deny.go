@@ -13,8 +13,8 @@ import (
 // stored policy has it: only names that begin with a reserved word get this prefix.
 const IsolationID = "store:netreap-isolation"
 
-// description is a stored format. Its number is isolated.failedAt.
-const description = "The policy map of this workload is full (%d)"
+// description is a stored format. Its numbers are isolated.failedAt, and the size of the map.
+const description = "The policy map of this workload is full (%d, %d)"
 
 // Rules denies all traffic to and from each isolated workload. Such a deny replaces
 // every other entry, so the map always has room for it. The workload keeps its
@@ -25,7 +25,7 @@ func (i Isolation) Rules(agent policy.Agent) (rules policy.Rules) {
 		w := i.isolated[key]
 		if subject := i.singleOut(parseLabels(w.labels), agent); len(subject.Terms()) > 0 {
 			rules = append(rules, policy.Rule{
-				EndpointSelector: &subject, Description: fmt.Sprintf(description, w.failedAt),
+				EndpointSelector: &subject, Description: fmt.Sprintf(description, w.failedAt, i.limit),
 				IngressDeny: []policy.Entry{{FromEntities: all}}, EgressDeny: []policy.Entry{{ToEntities: all}},
 			})
 		}
@@ -81,8 +81,11 @@ func Resume(rules policy.Rules, node Node) Isolation {
 		if rule.EndpointSelector == nil {
 			continue
 		}
-		var failedAt int
-		_, _ = fmt.Sscanf(rule.Description, description, &failedAt) // Without it, the count alone decides.
+		var failedAt, limit int
+		if _, err := fmt.Sscanf(rule.Description, description, &failedAt, &limit); err != nil || node.Limit > limit {
+			// The agent has not failed with a map of this size, so the count alone decides.
+			failedAt = 0
+		}
 		subject := newSelector(*rule.EndpointSelector)
 		for _, labels := range node.Workloads {
 			if subject.matches(parseLabels(labels)) {

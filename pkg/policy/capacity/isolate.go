@@ -71,7 +71,8 @@ func (i Isolation) Next(node Node) Isolation {
 			was, stays = isolated{usage: was.usage}, true
 		case stays:
 			was, stays = was.review(usage, node)
-		case overflowed[key] && usage.weight > 0:
+		case overflowed[key] && (usage.Uncounted || usage.weight > node.Limit/2):
+			// A map with few entries fails for another reason, such as a lack of memory, which may pass.
 			was, stays = isolated{usage: usage, failedAt: usage.weight}, true
 		}
 		if was.labels, was.weight = labels, usage.weight; stays {
@@ -140,7 +141,7 @@ func (i Isolation) Faults() (faults []report.Fault) {
 			need = fmt.Sprintf("more than the %d entries of its policy map", i.limit)
 		}
 		if w.failedAt > 0 {
-			remedy += "; netreap counts fewer, so it tries again only with smaller rules, or once the workload has left the node"
+			remedy += "; netreap counts fewer, so it tries again only with smaller rules or a larger map, or once the workload has left the node"
 		}
 		faults = append(faults, report.Fault{
 			Kind: report.FaultMapFull, Subject: describe(w.labels),

@@ -118,7 +118,7 @@ func TestIsolation(t *testing.T) {
 	})
 	t.Run("of a map that only the agent finds full waits for smaller rules", func(t *testing.T) {
 		s := newSite(t)
-		require.False(t, s.identities(20))
+		require.False(t, s.identities(60))
 		s.Overflowed = [][]string{job("web")}
 		require.True(t, s.after(0))
 		s.Overflowed = nil
@@ -128,6 +128,21 @@ func TestIsolation(t *testing.T) {
 		require.True(t, s.put(fromNamespace(web, 11)))
 		require.Contains(t, s.Faults()[0].Cause, "more than the 1000 entries")
 		require.False(t, s.put(fromNamespace(web, 9)))
+	})
+	t.Run("of such a map ends when the agent comes back with a larger one", func(t *testing.T) {
+		s := newSite(t)
+		s.Overflowed = [][]string{job("web")}
+		require.True(t, s.identities(60))
+		s.Overflowed, s.Limit = nil, 2000
+		s.restart()
+		require.True(t, s.after(0))
+		require.False(t, s.after(3*time.Second))
+	})
+	t.Run("spares a failing map that cannot be full", func(t *testing.T) {
+		s := newSite(t)
+		s.Overflowed = [][]string{job("web")}
+		require.False(t, s.identities(3))
+		require.True(t, s.put(`{"endpointSelector": `+web+`, "egress": [{"toFQDNs": [{"matchName": "example.com"}]}]}`))
 	})
 }
 
