@@ -61,6 +61,8 @@ type policies struct {
 	applying bool
 	// extra is the policies of the fault at hand.
 	extra map[string]string
+	// resting stops the churn.
+	resting bool
 }
 
 // spanning is pairs of policies that cover two ports between them. With one of each side, a port is left out.
@@ -152,6 +154,7 @@ func (p *policies) write(ctx context.Context, want map[string]string) error {
 // edit rewrites, renames, adds or deletes one policy.
 func (p *policies) edit() {
 	switch choice := p.random.IntN(2 * toggled); {
+	case p.resting:
 	case choice < toggled:
 		p.open[choice] = !p.open[choice]
 	case choice == toggled:
