@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/netreap/netreap/pkg/report"
@@ -26,12 +27,13 @@ func (i injection) paddedGuest(entries, keyBytes, valueBytes int) lab.Job {
 // runWithLongMeta wants the job to be a guest like any other, and the log to say what is left out.
 func (i injection) runWithLongMeta(ctx context.Context) error {
 	padded := i.paddedGuest(4, 10, 100<<10)
+	warning := regexp.MustCompile("job=" + padded.ID + ` .*reason="the values of meta`)
 	var allocs []lab.Alloc
 	return i.suffer(ctx, harm{
 		cause: func() (err error) { allocs, err = i.RunJob(ctx, padded); return err },
 		end:   func() error { return i.StopJob(ctx, padded) },
 		mended: func() error {
-			if !strings.Contains(i.target.OperatorLog(), "job="+padded.ID+` reason="the values of meta`) {
+			if !warning.MatchString(i.target.OperatorLog()) {
 				return errors.New("the log has no warning")
 			}
 			return errors.Join(checkAll(i.guestProbes(allocs[0], true)), checkAll(i.guestProbes(allocs[0], false)))
