@@ -136,7 +136,7 @@ func (w watcher) refresh(ctx context.Context, id uint16) error {
 }
 
 func (w watcher) list(ctx context.Context, recheckAll bool) error {
-	endpoints, err := w.Client.Endpoints(ctx)
+	endpoints, err := w.Client.RestoredEndpoints(ctx)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (s *site) commands() map[string]func(script, bool, []string) {
 	commands := map[string]func(script, []string) error{
 		// operator start [FLAG…] | stop | kill. start also restarts.
 		"operator": s.runOperator,
-		// agent restart | refuses TEXT | host-firewall
+		// agent restart | restart-slowly | refuses TEXT | host-firewall
 		"agent": s.runAgent,
 		// store ±NAME[=FILE]… writes and deletes in one transaction, as another tool would. A NAME that starts with / is a whole key.
 		"store": s.write,
@@ -124,6 +124,8 @@ func (s *site) runOperator(_ script, args []string) error {
 func (s *site) runAgent(_ script, args []string) error {
 	if s.Agent.Stop(); args[0] == "refuses" {
 		s.Agent.Refuses = args[1]
+	} else if args[0] == "restart-slowly" {
+		s.Agent.RestoresFor = 4 * time.Second
 	} else if args[0] == "host-firewall" {
 		s.Agent.HostFirewall = true
 		s.Agent.AddHostEndpoint()

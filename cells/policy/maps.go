@@ -135,7 +135,7 @@ func (g *mapGuard) listEndpoints(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
 	defer cancel()
 	asked := time.Now()
-	endpoints, err := g.p.Client.Endpoints(ctx)
+	endpoints, err := g.p.Client.RestoredEndpoints(ctx)
 	if err == nil {
 		g.p.workloads.see(asked, endpoints)
 	}

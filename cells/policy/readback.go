@@ -9,6 +9,7 @@ import (
 
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/pause"
+	"github.com/netreap/netreap/pkg/policy/lockout"
 	"github.com/netreap/netreap/pkg/policy/readback"
 	"github.com/netreap/netreap/pkg/policy/sink"
 	"github.com/netreap/netreap/pkg/report"
@@ -35,6 +36,7 @@ const (
 // reader reads back what one run of the agent enforces, and keeps doing so.
 type reader struct {
 	*Policies
+	hostFirewall bool
 	// suspect asks the deliverer to compare the agent's rules with its own.
 	suspect chan struct{}
 	// unlisted says that the last such comparison failed.
@@ -51,9 +53,9 @@ type reader struct {
 	rulesKnown bool
 }
 
-func newReader(p *Policies) *reader {
+func newReader(p *Policies, hostFirewall bool) *reader {
 	p.Report.SetFaults(checkListing)
-	return &reader{Policies: p, suspect: make(chan struct{}, 1), looked: time.Now()}
+	return &reader{Policies: p, hostFirewall: hostFirewall, suspect: make(chan struct{}, 1), looked: time.Now()}
 }
 
 func (r *reader) run(ctx context.Context, target sink.Sink) error {
@@ -105,7 +107,11 @@ func (r *reader) ask(ctx context.Context) (look readback.Look, err error) {
 	if look.Mode, err = r.Client.Mode(ctx); err != nil {
 		return look, err
 	}
-	look.Endpoints, err = r.Client.Endpoints(ctx)
+	if look.StoreLost, err = r.Client.StoreLost(ctx); err != nil {
+		return look, err
+	}
+	look.HostClosed = r.hostFirewall && look.Mode.Always && !look.Mode.Audit && !lockout.AllowsEgress(r.tables.records())
+	look.Endpoints, err = r.Client.RestoredEndpoints(ctx)
 	look.EnvoyAbsent = slices.ContainsFunc(look.Endpoints, func(e agent.Endpoint) bool { return e.UsesEnvoy }) && r.Client.EnvoyAbsent(ctx)
 	return look, err
 }

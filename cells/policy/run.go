@@ -20,7 +20,7 @@ import (
 //
 //	watch ─▶ intake ─▶ tables ─▶ deliverer ─▶ sink ─▶ agent ─▶ reader ─▶ verifier ─▶ report
 func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connection, health cell.Health) error {
-	readBack := newReader(p)
+	readBack := newReader(p, run.HostFirewall)
 	target, err := sink.For(p.sinkNode(run, readBack))
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -39,6 +40,7 @@ type Endpoint struct {
 const (
 	StateReady              = "ready"
 	StateFailed             = "not-ready"
+	StateRestoring          = "restoring"
 	StateWaitingForIdentity = "waiting-for-identity"
 )
 
@@ -142,6 +144,19 @@ func (c *Client) Endpoints(ctx context.Context) ([]Endpoint, error) {
 		return nil, err
 	}
 	return endpoints, nil
+}
+
+// ErrStarting is an agent that already answers, and has yet to restore its endpoints.
+var ErrStarting = errors.New("the agent is starting, and does not list its endpoints yet")
+
+// RestoredEndpoints is Endpoints for a caller that takes one that is not listed for gone.
+// Every agent has an endpoint for its host, so a list without that is ErrStarting.
+func (c *Client) RestoredEndpoints(ctx context.Context) ([]Endpoint, error) {
+	endpoints, err := c.Endpoints(ctx)
+	if err == nil && !slices.ContainsFunc(endpoints, Endpoint.IsHost) {
+		return nil, ErrStarting
+	}
+	return endpoints, err
 }
 
 func endpointPath(id uint16) string { return "/endpoint/cilium-local:" + strconv.Itoa(int(id)) }

@@ -6,13 +6,14 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 )
 
-// Mode is the agent's settings that make its rules drop nothing. They can be changed while it runs.
+// Mode is the agent's settings that override what its rules drop. They can be changed while it runs.
 type Mode struct {
-	// Audit is --policy-audit-mode, and Never is --enable-policy=never.
-	Audit, Never bool
+	// Audit is --policy-audit-mode. Never and Always are values of --enable-policy.
+	Audit, Never, Always bool
 }
 
 // options are those of the agent, or of one endpoint.
@@ -28,12 +29,18 @@ func (c *Client) Mode(ctx context.Context) (Mode, error) {
 			Enforcement string  `json:"policy-enforcement"`
 		} `json:"spec"`
 	}](ctx, c, "/config")
-	return Mode{Audit: answer.Spec.Options.audit(), Never: answer.Spec.Enforcement == "never"}, err
+	return Mode{Audit: answer.Spec.Options.audit(), Never: answer.Spec.Enforcement == "never", Always: answer.Spec.Enforcement == "always"}, err
+}
+
+// StoreLost says whether the agent's own check of its kvstore fails. It makes that every 30 seconds.
+func (c *Client) StoreLost(ctx context.Context) (bool, error) {
+	health, err := get[healthAnswer](ctx, c, "/healthz")
+	return health.Cilium.State == failure && strings.Contains(health.Cilium.Msg, "Kvstore service is not ready"), err
 }
 
 type logEntry struct{ Code, Message string }
 
-const logFailure = "Failure"
+const failure = "Failure"
 
 func (c *Client) endpointLog(ctx context.Context, id uint16) (newestFirst []logEntry, err error) {
 	return get[[]logEntry](ctx, c, endpointPath(id)+"/log")
@@ -43,7 +50,7 @@ func (c *Client) endpointLog(ctx context.Context, id uint16) (newestFirst []logE
 func (c *Client) LastFailure(ctx context.Context, id uint16) (string, error) {
 	newestFirst, err := c.endpointLog(ctx, id)
 	for _, entry := range newestFirst {
-		if entry.Code == logFailure {
+		if entry.Code == failure {
 			return entry.Message, nil
 		}
 	}

@@ -75,7 +75,7 @@ func (c *Client) MapFailures(ctx context.Context, id uint16) (found MapFailures,
 		if strings.HasPrefix(entry.Message, "Successfully regenerated") {
 			break
 		}
-		if message := strings.ToLower(entry.Message); entry.Code == logFailure {
+		if message := strings.ToLower(entry.Message); entry.Code == failure {
 			found.Whole = found.Whole || strings.Contains(message, "policymap synchronization failed") || strings.Contains(message, "policy map max entries")
 			found.Addition = found.Addition || strings.Contains(message, "updating bpf policy maps failed")
 		}

@@ -40,7 +40,7 @@ func Poll(ctx context.Context, ask func() (awaited string, err error)) error {
 
 // EndpointBehind is Behind for the agent's present endpoints.
 func (c *Client) EndpointBehind(ctx context.Context, revision uint64) (string, error) {
-	endpoints, err := c.Endpoints(ctx)
+	endpoints, err := c.RestoredEndpoints(ctx)
 	return Behind(endpoints, revision), err
 }
 
@@ -48,7 +48,7 @@ func (c *Client) EndpointBehind(ctx context.Context, revision uint64) (string, e
 func Behind(endpoints []Endpoint, revision uint64) string {
 	for _, e := range endpoints {
 		// An endpoint at revision 0 has no datapath yet, and is born with the current rules.
-		born := e.PolicyRevision > 0 || e.State == "restoring"
+		born := e.PolicyRevision > 0 || e.State == StateRestoring
 		// The revision of one that has failed still rises with changes that do not select it.
 		if born && !e.Leaving() && (e.PolicyRevision < revision || e.State == StateFailed) {
 			return fmt.Sprintf("endpoint %d (%s) does not enforce the current policies yet", e.ID, e.State)

@@ -76,7 +76,8 @@ type configAnswer struct {
 
 type healthAnswer struct {
 	Cilium struct {
-		Msg string `json:"msg"`
+		State string `json:"state"`
+		Msg   string `json:"msg"`
 	} `json:"cilium"`
 	Cluster clusterAnswer `json:"cluster"`
 }

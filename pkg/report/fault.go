@@ -28,8 +28,10 @@ const (
 	FaultMapFull FaultKind = "policy-map-full"
 	// FaultUnlabelled is a workload that cannot be given its labels.
 	FaultUnlabelled FaultKind = "unlabelled"
-	// FaultLockedOut is a host policy that is held back, since it cut or would cut the node from its stores or from Nomad.
+	// FaultLockedOut is a host policy, or a setting, that cuts or would cut the node from its stores or from Nomad.
 	FaultLockedOut FaultKind = "locked-out"
+	// FaultStoreLost is an agent that cannot use its kvstore, and so takes new workloads on other nodes for strangers.
+	FaultStoreLost FaultKind = "store-lost"
 	// FaultStoreFull is a kvstore at its quota, in which no new workload gets an identity.
 	FaultStoreFull FaultKind = "store-full"
 )
@@ -38,7 +40,7 @@ const (
 func FaultKinds() []FaultKind {
 	return []FaultKind{
 		FaultUnconfirmed, FaultRulesLost, FaultStrayRules, FaultNotEnforcing, FaultRuleVoid,
-		FaultEndpointStuck, FaultMapFull, FaultUnlabelled, FaultLockedOut, FaultStoreFull,
+		FaultEndpointStuck, FaultMapFull, FaultUnlabelled, FaultLockedOut, FaultStoreFull, FaultStoreLost,
 	}
 }
 

@@ -21,7 +21,9 @@ func (k FaultKind) Outline() (cause, remedy string) {
 	case FaultUnlabelled:
 		return "a workload cannot be given its labels", "correct its job, and run it again"
 	case FaultLockedOut:
-		return "a host policy is held back, since it would cut the node from its stores or from Nomad", "correct or delete that policy"
+		return "a host policy, or the lack of one, would cut the node from its stores or from Nomad", "correct the host policies"
+	case FaultStoreLost:
+		return "the agent cannot use its kvstore, so it does not know new workloads on other nodes", "restore the agent's connection to the kvstore"
 	case FaultStoreFull:
 		return "etcd is at its quota, so no node can report and no new workload gets an identity", "make room with etcdctl compact, etcdctl defrag and etcdctl alarm disarm"
 	}

@@ -39,7 +39,12 @@ type mapSite struct {
 func TestPolicyMaps(t *testing.T) {
 	for _, version := range []lab.Version{lab.Cilium120, lab.Cilium115} {
 		t.Run(string(version), func(t *testing.T) {
-			l := lab.Start(t, lab.Options{Nodes: 1, Agent: version, L7Proxy: true, AgentFlags: []string{fmt.Sprint("--bpf-policy-map-max=", smallMap)}})
+			flags := []string{fmt.Sprint("--bpf-policy-map-max=", smallMap)}
+			if version != lab.Cilium115 {
+				// A DNS name then takes room only once it is looked up.
+				flags = append(flags, "--tofqdns-preallocate-identities=false")
+			}
+			l := lab.Start(t, lab.Options{Nodes: 1, Agent: version, L7Proxy: true, AgentFlags: flags})
 			require.NoError(t, l.RunOperator(t.Context()))
 			allocs, err := l.RunJobs(t.Context(), lab.Job{ID: "web"},
 				lab.Job{ID: "db", Meta: map[string]string{"tier": "gold"}}, lab.Job{ID: "old", Meta: map[string]string{"tier": "tin"}})
@@ -106,6 +111,10 @@ func (s *mapSite) compareCounts(t *testing.T) {
 		require.NoError(t, s.apply(t, text))
 		counter.Apply(policy.Step{Set: []policy.Record{{ID: "maps", Rules: parsed.Rules.JSON()}}})
 		counted, inKernel := counter.Usage(web.Labels).Entries, s.entries(t, s.web)
+		// The agent frees the last policy's address ranges after it has built the endpoint.
+		for giveUp := time.Now().Add(time.Second); counted < inKernel && time.Now().Before(giveUp); {
+			inKernel = s.entries(t, s.web)
+		}
 		if counted > inKernel {
 			t.Errorf("counted %d entries, and the map has %d: %s", counted, inKernel, text)
 		} else if counted == inKernel {
@@ -155,6 +164,8 @@ func (s *mapSite) requireIsolated(t *testing.T, web lab.Alloc) {
 }
 
 func (s *mapSite) crossTheLimit(t *testing.T) {
+	// With other rules before them, the two sets could overflow together for a moment.
+	require.NoError(t, s.apply(t, filling(2, closedEgress)))
 	require.NoError(t, s.apply(t, filling(smallMap, closedEgress)))
 	require.Equal(t, smallMap, s.entries(t, s.web))
 	require.NoError(t, passes(s.db, s.web, portA).Check())

@@ -53,19 +53,21 @@ func (i injection) restartWith(ctx context.Context, flags ...string) error {
 	return agent.Restart(ctx)
 }
 
-func (i injection) startHostFirewall(ctx context.Context) error {
-	return i.restartWith(ctx, "--enable-host-firewall", "--devices=eth0")
+// restartSoundly is restartWith, and then waits until the node has its rules again.
+func (i injection) restartSoundly(ctx context.Context, flags ...string) error {
+	if err := i.restartWith(ctx, flags...); err != nil {
+		return err
+	}
+	return i.insist(ctx, func() error {
+		_, err := i.Hub.Netreap(ctx, i.command("status", "--wait", "--timeout=3s")...)
+		return errors.Join(err, checkAll(i.standingProbes()))
+	})
 }
 
-// withHostFirewall begins once the node has its rules again.
+var hostFirewall = []string{"--enable-host-firewall", "--devices=eth0"}
+
 func (i injection) withHostFirewall(ctx context.Context, during func() error) error {
-	err := i.startHostFirewall(ctx)
-	if err == nil {
-		err = i.insist(ctx, func() error {
-			_, err := i.Hub.Netreap(ctx, i.command("status", "--wait", "--timeout=3s")...)
-			return errors.Join(err, checkAll(i.standingProbes()))
-		})
-	}
+	err := i.restartSoundly(ctx, hostFirewall...)
 	if err == nil {
 		err = during()
 	}
@@ -102,7 +104,7 @@ func (i injection) voidHostRule(ctx context.Context) error {
 		end:   func() error { return i.storeExtra(ctx, nil) },
 		fault: report.FaultRuleVoid, mentions: []string{`"host"`, "--enable-host-firewall"},
 		meanwhile: func() error {
-			if err := errors.Join(lab.Expect(i.Hub, i.target, closedPort, true).Check(), i.startHostFirewall(ctx)); err != nil {
+			if err := errors.Join(lab.Expect(i.Hub, i.target, closedPort, true).Check(), i.restartWith(ctx, hostFirewall...)); err != nil {
 				return err
 			}
 			i.within(ctx, time.Now(), "the deny, with the host firewall on", func() error {
@@ -156,13 +158,26 @@ func (i injection) lockOutAtStart(ctx context.Context) error {
 				_, err := i.faultOf(ctx, harm{fault: report.FaultRuleVoid})
 				return err
 			}))
-			return errors.Join(err, i.startHostFirewall(ctx))
+			return errors.Join(err, i.restartWith(ctx, hostFirewall...))
 		},
 		end:   func() error { return i.storeExtra(ctx, nil) },
 		fault: report.FaultLockedOut, mentions: []string{`"host"`, "refused"},
 		meanwhile: func() error { return i.insist(ctx, i.reachesServers) },
 	})
 	return errors.Join(err, i.restartWith(ctx))
+}
+
+// lockOutBySetting has the host firewall deny by default with no host policy. Only the node itself can say so.
+func (i injection) lockOutBySetting(ctx context.Context) error {
+	return i.withHostFirewall(ctx, func() error {
+		return i.suffer(ctx, harm{
+			cause: func() error { return i.dbg(ctx, "config", "PolicyEnforcement=always") },
+			end:   func() error { return i.dbg(ctx, "config", "PolicyEnforcement=default") },
+			reach: cutOff,
+			fault: report.FaultLockedOut, mentions: []string{"PolicyEnforcement=default"},
+			meanwhile: func() error { return i.insist(ctx, lab.Expect(i.target, i.Hub, lab.EtcdPort, false).Check) },
+		})
+	})
 }
 
 // loseStoreUnderHostPolicy drops the node's packets to etcd, as a lock-out would, and kills the operator. The sound policy must hold.

@@ -115,6 +115,8 @@ func allKinds(policyStore lab.Store) []kind {
 		harmful("lock-out", injection.lockOut),
 		harmful("lock-out-unforeseen", injection.lockOutBehindNAT),
 		harmful("lock-out-at-start", injection.lockOutAtStart),
+		harmful("lock-out-by-setting", injection.lockOutBySetting),
+		harmful("agent-loses-etcd", injection.cutAgentFromEtcd),
 		harmful("host-policy-store-down", injection.loseStoreUnderHostPolicy),
 		harmful("meta-long-values", injection.runWithLongMeta),
 		harmful("meta-many-entries", injection.runWithManyEntries),

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/store"
@@ -37,6 +38,8 @@ type Agent struct {
 	Refuses string
 	// HostFirewall is --enable-host-firewall, on the device eth0.
 	HostFirewall bool
+	// RestoresFor is how long it lists no endpoint after a start, although it answers.
+	RestoresFor time.Duration
 
 	mu        sync.Mutex
 	server    *httptest.Server
@@ -52,6 +55,7 @@ type Agent struct {
 	// watched is the directory as the agent found it, held open so that no other can take its inode.
 	watched *os.File
 	audit   bool
+	started time.Time
 	// lists counts the requests for all rules.
 	lists  int
 	writes int
@@ -96,6 +100,7 @@ func (a *Agent) Start() error {
 	if err != nil {
 		return err
 	}
+	a.started = time.Now()
 	routes := http.NewServeMux()
 	for pattern, handle := range map[string]func(*http.Request) (int, any){
 		"GET /v1/config": a.config, "GET /v1/healthz": a.health, "GET /v1/debuginfo": a.debugInfo,
@@ -221,6 +226,9 @@ func (a *Agent) describe(id int) object {
 }
 
 func (a *Agent) listEndpoints(*http.Request) (int, any) {
+	if time.Since(a.started) < a.RestoresFor {
+		return http.StatusOK, []object{}
+	}
 	const hostID = 4095
 	list := []object{{"id": hostID, "spec": a.spec(), "status": object{
 		"state":  "ready",

@@ -26,21 +26,39 @@ func Foreseen(name string, addresses ...string) Need {
 	return need
 }
 
-// Advise returns warnings, by policy, of a change that nodes are likely to refuse.
+// Advise returns warnings, by policy, of a change that nodes are likely to refuse, or that would close the tunnels between them.
 func Advise(before, after Set, needs ...Need) map[string][]string {
 	warnings := map[string][]string{}
 	for _, need := range needs {
-		site := Site{Needs: []Need{need}, Labels: []string{policy.LabelHost}, Agent: policy.Newest()}
-		// Nodes have refused what was stored before, if that cut them off too.
-		enforced, _ := site.Admit(nil, before)
-		_, refusals := site.Admit(enforced, after)
-		for _, r := range refusals {
-			if slices.Contains(before.Differing(after), r.ID) {
-				warnings[r.ID] = append(warnings[r.ID], fmt.Sprintf("lock-out: unless those servers run on nodes, this %s. Nodes refuse such a change: %s", r.Cause(), r.Remedy()))
-			}
+		for _, r := range foresee(before, after, need) {
+			warnings[r.ID] = append(warnings[r.ID], fmt.Sprintf("lock-out: unless those servers run on nodes, this %s. Nodes refuse such a change: %s", r.Cause(), r.Remedy()))
+		}
+	}
+	for _, ingress := range []bool{true, false} {
+		for _, r := range foresee(before, after, tunnels(ingress)) {
+			warnings[r.ID] = append(warnings[r.ID], fmt.Sprintf("this %s. Unless the agents route natively, that stops all workload traffic between nodes: %s", r.Cause(), r.Remedy()))
 		}
 	}
 	return warnings
+}
+
+// foresee blames the changed policies by which a node would lose the need.
+func foresee(before, after Set, need Need) []Refusal {
+	site := Site{Needs: []Need{need}, Labels: []string{policy.LabelHost}, Agent: policy.Newest()}
+	// Nodes have refused what was stored before, if that cut them off too.
+	enforced, _ := site.Admit(nil, before)
+	_, refusals := site.Admit(enforced, after)
+	changed := before.Differing(after)
+	return slices.DeleteFunc(refusals, func(r Refusal) bool { return !slices.Contains(changed, r.ID) })
+}
+
+// tunnels is VXLAN or Geneve between nodes, at Cilium's default ports.
+func tunnels(ingress bool) Need {
+	need := Need{Name: "the other nodes' tunnels"}
+	for _, port := range []uint16{8472, 6081} {
+		need.Ways = append(need.Ways, Way{Connection: policy.Connection{Ingress: ingress, Labels: []string{policy.LabelRemoteNode}, Port: port, Protocol: "UDP"}})
+	}
+	return need
 }
 
 // ConsulServers is where a Consul agent reaches its servers by default, for Foreseen.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -199,8 +200,26 @@ func TestAdvise(t *testing.T) {
 	} {
 		var warned []string
 		for id, warnings := range Advise(c.before, c.after, needs...) {
+			warnings = slices.DeleteFunc(warnings, func(w string) bool { return !strings.HasPrefix(w, "lock-out") })
 			warned = append(warned, slices.Repeat([]string{id}, len(warnings))...)
 		}
 		require.Equal(t, c.warned, warned, name)
+	}
+}
+
+func TestAdviseOfTunnels(t *testing.T) {
+	for rules, entry := range map[string]string{
+		`ingress: [{}]`: "ingress: [{fromEntities: [remote-node], toPorts: [{ports: [{port: 8472, protocol: UDP}]}]}]",
+		toKVStore:       "egress: [{toEntities: [remote-node], toPorts: [{ports: [{port: 8472, protocol: UDP}]}]}]",
+		toNodes:         "",
+		`ingress: [{fromEntities: [remote-node], toPorts: [{ports: [{port: "6081", protocol: UDP}]}]}]`: "",
+	} {
+		warnings := Advise(nil, hostRules(t, "a", rules))["a"]
+		if entry == "" {
+			require.Empty(t, warnings, rules)
+			continue
+		}
+		require.Len(t, warnings, 1, rules)
+		require.Contains(t, warnings[0], entry)
 	}
 }

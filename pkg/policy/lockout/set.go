@@ -81,6 +81,18 @@ func (s Set) withEgressOf(o Set) Set {
 // governsEgress says whether the set can have a part in the connections that the node opens.
 func (s Set) governsEgress() bool { return !s.withEgressOf(nil).equal(s) }
 
+// AllowsEgress says whether some host rule among the policies has an egress entry.
+func AllowsEgress(records []policy.Record) bool {
+	set := Set{}
+	for _, record := range records {
+		set.Put(record.ID, record.Rules)
+		if slices.ContainsFunc(decode(set[record.ID]), func(rule policy.Rule) bool { return len(rule.Egress) > 0 }) {
+			return true
+		}
+	}
+	return false
+}
+
 func byDirection(stored []byte) (ingress, egress policy.Rules) {
 	for _, rule := range decode(stored) {
 		in, out := rule, rule

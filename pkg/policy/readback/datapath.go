@@ -28,6 +28,9 @@ type Look struct {
 	Endpoints []agent.Endpoint
 	// EnvoyAbsent is only needed if some endpoint uses Envoy.
 	EnvoyAbsent bool
+	StoreLost   bool
+	// HostClosed says that the host firewall denies all egress by default, and that no rule makes an exception.
+	HostClosed bool
 }
 
 // Datapath follows whether the endpoints of one run of the agent enforce its rules.
@@ -53,7 +56,7 @@ type trouble struct {
 
 // Judge takes the looks in their order.
 func (d *Datapath) Judge(look Look) []report.Fault {
-	faults := notEnforcing(look)
+	faults := slices.Concat(notEnforcing(look), cutOff(look))
 	troubles := map[uint16]trouble{}
 	for _, e := range look.Endpoints {
 		busy := e.State != agent.StateReady || e.PolicyRevision < d.newest
@@ -132,6 +135,24 @@ func notEnforcing(look Look) (faults []report.Fault) {
 				add(nameOf(e), "it is in audit mode, so none of its traffic is dropped", fmt.Sprintf("run `cilium-dbg endpoint config %d PolicyAuditMode=false`", e.ID))
 			}
 		}
+	}
+	return faults
+}
+
+func cutOff(look Look) (faults []report.Fault) {
+	if look.HostClosed {
+		faults = append(faults, report.Fault{
+			Kind: report.FaultLockedOut, Subject: theAgent,
+			Cause:  "its policy enforcement is \"always\" and its host firewall is on, while no host rule allows egress, so the node reaches neither its stores nor Nomad",
+			Remedy: "run `cilium-dbg config PolicyEnforcement=default`, and start it without --enable-policy=always until a host policy allows what the node needs",
+		})
+	}
+	if look.StoreLost {
+		faults = append(faults, report.Fault{
+			Kind: report.FaultStoreLost, Subject: theAgent,
+			Cause:  "it cannot use its kvstore, so it does not know new workloads on other nodes, and neither allows nor denies match them",
+			Remedy: "see `cilium-dbg status`, and check that the kvstore runs, that the agent reaches it, and that an operator leads",
+		})
 	}
 	return faults
 }

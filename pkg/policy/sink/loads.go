@@ -103,6 +103,6 @@ func (l *loads) await(ctx context.Context, want policydir.Generations) (uint64, 
 
 // count says whether the agent's revision is explained. An error only means that the list is needed.
 func (l *loads) count(ctx context.Context) bool {
-	endpoints, err := l.client.Endpoints(ctx)
+	endpoints, err := l.client.RestoredEndpoints(ctx)
 	return err == nil && l.explains(endpoints)
 }

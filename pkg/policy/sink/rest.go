@@ -194,7 +194,7 @@ func (r *byREST) Recheck(ctx context.Context) error {
 	if r.copies.Dir != nil {
 		r.copies.Recheck()
 	}
-	if endpoints, err := r.copies.node.Client.Endpoints(ctx); err == nil && r.Explains(endpoints) && time.Since(r.listed) < listEvery {
+	if endpoints, err := r.copies.node.Client.RestoredEndpoints(ctx); err == nil && r.Explains(endpoints) && time.Since(r.listed) < listEvery {
 		return nil
 	}
 	if _, err := r.agent.Read(ctx); err != nil {
