@@ -30,10 +30,10 @@ type Identity struct {
 	Labels []string `json:"labels"`
 }
 
-// Identities lists, by number, the workloads' identities that the agent knows.
+// Identities lists, by number, the workloads' identities that the agent knows. A dozen are built in, for Kubernetes.
 func (c *Client) Identities(ctx context.Context) (all []Identity, err error) {
 	// Below these are the reserved identities, and above them those of address ranges and nodes.
-	const first, last = 1 << 8, 1<<24 - 1
+	const first, last = 100, 1<<24 - 1
 	err = c.do(ctx, http.MethodGet, "/identity", nil, func(r io.Reader) error {
 		decoder := json.NewDecoder(r)
 		if _, err := decoder.Token(); err != nil {

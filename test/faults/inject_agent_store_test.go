@@ -29,7 +29,7 @@ func (i injection) cutAgentFromEtcd(ctx context.Context) error {
 	err = i.suffer(ctx, harm{
 		cause: func() error {
 			return errors.Join(cut("-I"), i.insist(ctx, func() error {
-				if _, err := i.target.Dbg(ctx, "status", "--brief"); err == nil || !strings.Contains(err.Error(), "Kvstore") {
+				if out, err := i.target.Dbg(ctx, "status", "--brief"); !strings.Contains(out, "Kvstore") {
 					return errors.Join(err, errors.New("the agent has not noticed"))
 				}
 				return nil

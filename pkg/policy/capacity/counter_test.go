@@ -133,13 +133,7 @@ func TestCountAgreesWithCiliumsEngine(t *testing.T) {
 		stored := record(t, "rules", text)
 		counter.SetIdentities(known)
 		counter.Apply(set(stored))
-		want, got := ciliumsCount(t, stored.Rules, known), counter.Usage(job("web")).Entries
-		if strings.Contains(text, "0.0.0.0/0") {
-			// That also selects one of the world's own identities, which the count leaves out.
-			require.LessOrEqual(t, got, want, text)
-		} else {
-			require.Equal(t, want, got, text)
-		}
+		require.Equal(t, ciliumsCount(t, stored.Rules, known), counter.Usage(job("web")).Entries, text)
 	}
 }
 

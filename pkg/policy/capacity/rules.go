@@ -120,6 +120,10 @@ func peersOf(e policy.Entry, minor int) grant {
 			g.entities = append(g.entities, selector{{source: reserved, key: name, operator: policy.Exists}})
 		}
 	}
+	if slices.ContainsFunc(g.ranges, func(r addressRange) bool { return r.prefix.Bits() == 0 && r.prefix.Addr().Is4() }) {
+		// The addresses that are in no narrower range have the world's identity.
+		g.entities = append(g.entities, selector{{source: reserved, key: "world-ipv4", operator: policy.Exists}})
+	}
 	if len(g.ranges)+len(g.workloads)+len(g.entities)+g.unknown+len(e.FromCIDRSet)+len(e.ToCIDRSet) == 0 {
 		g.everyone = len(e.ToPorts)+len(e.ICMPs) > 0
 	}
