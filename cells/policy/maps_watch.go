@@ -61,6 +61,7 @@ func (g *mapGuard) watch(ctx context.Context) error {
 		held, _, _ := g.delivered.Get()
 		logsDue := time.Since(logsRead) >= freshAtRest
 		if g.askAgent(ctx, held.Isolation, logsDue); logsDue {
+			g.retryFailed(ctx)
 			logsRead = time.Now()
 		}
 		if held.ByLabels {
@@ -155,6 +156,28 @@ func (g *mapGuard) askAgent(ctx context.Context, held capacity.Isolation, withUn
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.overflowed = overflowed
+}
+
+// firstRetrying is the first minor version that is known to try again after each failure to write a map.
+const firstRetrying = 20
+
+// retryFailed stands in for an agent that tries again only once in an endpoint's life, as 1.15 does.
+// It adds entries before it deletes any, so a full map takes even the smallest rules only at the second try.
+func (g *mapGuard) retryFailed(ctx context.Context) {
+	if g.run.Features.Minor >= firstRetrying {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
+	defer cancel()
+	endpoints, failing := g.p.workloads.failingFor(0)
+	for _, e := range endpoints {
+		if !failing[e.ID] {
+			continue
+		}
+		if found, _ := g.p.Client.MapFailures(ctx, e.ID); found.Whole {
+			_ = g.p.Client.Rebuild(ctx, e.ID) // The endpoint's fault stays until it has worked.
+		}
+	}
 }
 
 func (g *mapGuard) uncounted(e agent.Endpoint) bool {

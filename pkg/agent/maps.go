@@ -82,3 +82,8 @@ func (c *Client) MapFailures(ctx context.Context, id uint16) (found MapFailures,
 	}
 	return found, err
 }
+
+// Rebuild has the agent write an endpoint's programs and its policy map again. It changes no setting.
+func (c *Client) Rebuild(ctx context.Context, id uint16) error {
+	return c.do(ctx, http.MethodPatch, endpointPath(id)+"/config", []byte("{}"), nil)
+}

@@ -11,7 +11,9 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -82,6 +84,24 @@ func (s *mapSite) entries(t *testing.T, alloc lab.Alloc) int {
 	return len(entries)
 }
 
+var rangeLabel = regexp.MustCompile(`cidr:(\S+)`)
+
+// leftoverRanges is a policy for no workload that names the ranges of which the agent has identities.
+// Cilium 1.20 never frees one that a file has named twice, and the operator's count leaves those out.
+func (s *mapSite) leftoverRanges(t *testing.T) policy.Record {
+	var ranges []string
+	if s.node.Version != lab.Cilium115 {
+		// The agent frees the others after it has built the endpoints.
+		time.Sleep(200 * time.Millisecond)
+		out, err := s.node.Dbg(t.Context(), "identity", "list")
+		require.NoError(t, err)
+		for _, label := range rangeLabel.FindAllStringSubmatch(out, -1) {
+			ranges = append(ranges, strconv.Quote(strings.ReplaceAll(label[1], "-", ":")))
+		}
+	}
+	return policy.Record{ID: "leftover", Rules: fmt.Appendf(nil, `[{"endpointSelector": %s, "ingress": [{"fromCIDR": [%s]}]}]`, jobSelector("nobody"), strings.Join(ranges, ","))}
+}
+
 func (s *mapSite) compareCounts(t *testing.T) {
 	client := agent.NewClient(s.node.AgentSocket())
 	settings, err := client.Settings(t.Context())
@@ -109,12 +129,9 @@ func (s *mapSite) compareCounts(t *testing.T) {
 		}
 		tried++
 		require.NoError(t, s.apply(t, text))
-		counter.Apply(policy.Step{Set: []policy.Record{{ID: "maps", Rules: parsed.Rules.JSON()}}})
-		counted, inKernel := counter.Usage(web.Labels).Entries, s.entries(t, s.web)
-		// The agent frees the last policy's address ranges after it has built the endpoint.
-		for giveUp := time.Now().Add(time.Second); counted < inKernel && time.Now().Before(giveUp); {
-			inKernel = s.entries(t, s.web)
-		}
+		leftover, inKernel := s.leftoverRanges(t), s.entries(t, s.web)
+		counter.Apply(policy.Step{Set: []policy.Record{{ID: "maps", Rules: parsed.Rules.JSON()}, leftover}})
+		counted := counter.Usage(web.Labels).Entries
 		if counted > inKernel {
 			t.Errorf("counted %d entries, and the map has %d: %s", counted, inKernel, text)
 		} else if counted == inKernel {
