@@ -175,7 +175,7 @@ func (g *mapGuard) retryFailed(ctx context.Context) {
 			continue
 		}
 		if found, _ := g.p.Client.MapFailures(ctx, e.ID); found.Whole {
-			_ = g.p.Client.Rebuild(ctx, e.ID) // The endpoint's fault stays until it has worked.
+			_ = g.p.Client.Retry(ctx, e.ID) // The endpoint's fault stays until it has worked.
 		}
 	}
 }

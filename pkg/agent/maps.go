@@ -83,7 +83,8 @@ func (c *Client) MapFailures(ctx context.Context, id uint16) (found MapFailures,
 	return found, err
 }
 
-// Rebuild has the agent write an endpoint's programs and its policy map again. It changes no setting.
-func (c *Client) Rebuild(ctx context.Context, id uint16) error {
-	return c.do(ctx, http.MethodPatch, endpointPath(id)+"/config", []byte("{}"), nil)
+// Retry has the agent build an endpoint again if its last try has failed. It changes no setting.
+func (c *Client) Retry(ctx context.Context, id uint16) error {
+	// With no options at all, 1.15 would compile a program that it cannot load.
+	return c.do(ctx, http.MethodPatch, endpointPath(id)+"/config", []byte(`{"options": {}}`), nil)
 }
