@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -123,11 +124,21 @@ func (l *Labeller) lastFailures(exists func(allocationID string) bool) map[strin
 // settled says whether the endpoint has its labels, or is gone.
 func (l *Labeller) settled(ctx context.Context, seen agentapi.Endpoint, grant Grant) (bool, error) {
 	now, err := l.client.Endpoint(ctx, seen.ID)
-	if err != nil {
-		if agentapi.IsNotFound(err) {
-			return true, nil
-		}
+	if agentapi.IsNotFound(err) {
+		return l.gone(ctx, seen)
+	} else if err != nil {
 		return false, err
 	}
 	return now.ContainerID != seen.ContainerID || now.Leaving() || workload.Matches(grant.Labels, now.Labels, now.Ignored), nil
+}
+
+// gone fails while the agent restores its endpoints, since it denies knowing those that it has not reached.
+func (l *Labeller) gone(ctx context.Context, seen agentapi.Endpoint) (bool, error) {
+	all, err := l.client.RestoredEndpoints(ctx)
+	if slices.ContainsFunc(all, func(e agentapi.Endpoint) bool {
+		return e.State == agentapi.StateRestoring || e.ContainerID == seen.ContainerID
+	}) {
+		err = agentapi.ErrStarting
+	}
+	return err == nil, err
 }
