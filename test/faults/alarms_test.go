@@ -50,7 +50,7 @@ func (i injection) expectNow(ctx context.Context, want says, names ...string) {
 
 // note adds a line about the step to the result.
 func (i injection) note(format string, args ...any) {
-	i.result.update(func() { i.result.harms = append(i.result.harms, i.step.String()+": "+fmt.Sprintf(format, args...)) })
+	i.result.update(func() { i.result.harms = append(i.result.harms, i.String()+": "+fmt.Sprintf(format, args...)) })
 }
 
 func (c *cluster) leader(ctx context.Context) (leader report.Leader, err error) {
