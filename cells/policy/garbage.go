@@ -10,6 +10,8 @@ const (
 	headroomSize = 32 << 20
 	// bulk is the fewest changed policies that count as a load.
 	bulk = 500
+	// huge is the fewest with which the heap is large enough by itself, and near the task's limit.
+	huge = 15000
 )
 
 // headroom slows the garbage collector down during a load, which makes far
@@ -23,6 +25,15 @@ type headroom struct {
 func (h *headroom) reserve() {
 	if h.ballast.Load() == nil {
 		h.ballast.Store(new([headroomSize]byte))
+	}
+}
+
+// suit reserves or releases, for a load of that many policies.
+func (h *headroom) suit(policies int) {
+	if policies >= huge {
+		h.release()
+	} else if policies >= bulk {
+		h.reserve()
 	}
 }
 

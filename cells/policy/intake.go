@@ -113,9 +113,7 @@ func (in *intake) take(u update) {
 		}
 		return
 	}
-	if len(u.Entries) >= bulk {
-		in.headroom.reserve()
-	}
+	in.headroom.suit(len(u.Entries))
 	changes := in.ledger.Take(u.Step)
 	for _, c := range changes {
 		logChange(in.Log, c)

@@ -53,6 +53,8 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	}
 	if restarted {
 		startWatches()
+	} else {
+		p.headroom.suit(len(found.Enforced))
 	}
 
 	in := newIntake(p, run, stores, sources, found)

@@ -53,10 +53,8 @@ func (c *Client) PeerLabels(ctx context.Context, addr netip.Addr) ([]string, err
 
 // Authenticates says whether the agent is set up for mutual authentication. The request is heavy.
 func (c *Client) Authenticates(ctx context.Context) (bool, error) {
-	info, err := get[struct {
-		Settings []string `json:"environment-variables"`
-	}](ctx, c, "/debuginfo")
-	return slices.ContainsFunc(info.Settings, func(setting string) bool {
+	flags, err := c.flags(ctx)
+	return slices.ContainsFunc(flags, func(setting string) bool {
 		port, found := strings.CutPrefix(setting, "mesh-auth-mutual-listener-port:")
 		return found && port != "0"
 	}), err

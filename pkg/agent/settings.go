@@ -140,10 +140,8 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 // readFlags finds the flags that GET /config leaves out. The request is
 // heavy, but the viper-agent-config.yaml that the agent saves is empty.
 func (c *Client) readFlags(ctx context.Context, s *Settings) error {
-	info, err := get[struct {
-		Settings []string `json:"environment-variables"`
-	}](ctx, c, "/debuginfo")
-	for _, setting := range info.Settings {
+	flags, err := c.flags(ctx)
+	for _, setting := range flags {
 		switch flag, value, _ := strings.Cut(setting, ":"); flag {
 		case "static-cnp-path":
 			s.PolicyDir = value

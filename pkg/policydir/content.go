@@ -26,17 +26,19 @@ func (t text) at(s span) text {
 	return text{t.records[s.recordFrom:s.recordTo], t.rules[s.rulesFrom:s.rulesTo]}
 }
 
+// frame is room enough for a file's header, the start and end of its manifest, and its marker.
+const frame = 512
+
 // file wraps the text in a file's header, manifest and marker.
 func (t text) file(index int, generation uint64) []byte {
-	const frame = 512
 	out := make([]byte, 0, len(t.records)+len(t.rules)+frame)
 	out = fmt.Appendf(out, headerFormat, formatVersion, generation, sha256.Sum256(t.records))
 	return manifest(append(out, t.records...), t.rules, index, generation)
 }
 
-// manifest appends the part of a file that the agent reads.
+// manifest appends the part of a file that the agent reads. It uses the spare room in rules, which may be tens of megabytes to copy.
 func manifest(out, rules []byte, index int, generation uint64) []byte {
-	return policy.AppendManifest(out, baseName(index), policy.Rules{markerRule(index, generation)}.AppendLines(slices.Clip(rules)))
+	return policy.AppendManifest(out, baseName(index), policy.Rules{markerRule(index, generation)}.AppendLines(rules))
 }
 
 // textOf undoes text.file, except that the marker stays at the end of the rules.
@@ -75,7 +77,7 @@ func render(records []Record, agent policy.Agent, checked ...content) (content, 
 			c.fresh = append(c.fresh, end)
 		}
 	}
-	c.text = text{make([]byte, 0, end.recordTo), make([]byte, 0, end.rulesTo)}
+	c.text = text{make([]byte, 0, end.recordTo), make([]byte, 0, end.rulesTo+frame)}
 	for _, more := range lines {
 		c.text = c.append(more)
 	}
