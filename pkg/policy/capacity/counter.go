@@ -9,6 +9,7 @@ package capacity
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -50,6 +51,8 @@ type Counter struct {
 	versions int
 	// counted holds, by keyOf, the answers that no change has touched since.
 	counted map[string]counted
+	// byRules lets workloads that the same rules select share one count, until anything changes.
+	byRules map[string]Usage
 }
 
 type stored struct {
@@ -70,7 +73,7 @@ type counted struct {
 func NewCounter(agent policy.Agent, floor int) *Counter {
 	return &Counter{
 		agent: agent, floor: floor, policies: map[string]*stored{}, bySubject: map[tag][]*stored{},
-		ranges: map[netip.Prefix]int{}, counted: map[string]counted{},
+		ranges: map[netip.Prefix]int{}, counted: map[string]counted{}, byRules: map[string]Usage{},
 	}
 }
 
@@ -79,6 +82,7 @@ func (c *Counter) SetIdentities(identities []Identity) {
 	same := func(a, b Identity) bool { return a.Unused == b.Unused && slices.Equal(a.Labels, b.Labels) }
 	if !slices.EqualFunc(c.identities, identities, same) {
 		c.identities, c.peers = identities, nil
+		clear(c.byRules)
 		maps.DeleteFunc(c.counted, func(_ string, answer counted) bool { return answer.byLabels })
 	}
 }
@@ -88,6 +92,7 @@ func (c *Counter) Apply(step policy.Step) (undo policy.Step) {
 	added, subjects := make([]*stored, len(step.Set)), make([][]selector, len(step.Set))
 	parallel.Each(len(added), func(i int) { added[i], subjects[i] = c.skim(step.Set[i]) })
 
+	clear(c.byRules)
 	var old []*stored
 	ids := slices.Clone(step.Remove)
 	for _, s := range added {
@@ -202,14 +207,28 @@ func (c *Counter) Usage(labels []string) Usage {
 	answer, known := c.counted[key]
 	if !known {
 		set := parseLabels(labels)
-		answer = counted{c.count(c.selecting(set)), set.tags()}
+		answer = counted{c.countOnce(c.selecting(set)), set.tags()}
 		c.counted[key] = answer
 	}
 	return answer.Usage
 }
 
+func (c *Counter) countOnce(rules []*rule) Usage {
+	var addresses []byte
+	for _, r := range rules {
+		addresses = fmt.Appendf(addresses, "%p", r)
+	}
+	usage, known := c.byRules[string(addresses)]
+	if !known {
+		usage = c.count(rules)
+		c.byRules[string(addresses)] = usage
+	}
+	return usage
+}
+
 // retain forgets the answers for all but some workloads, by keyOf.
 func (c *Counter) retain(keep func(key string) bool) {
+	clear(c.byRules)
 	maps.DeleteFunc(c.counted, func(key string, _ counted) bool { return !keep(key) })
 }
 
