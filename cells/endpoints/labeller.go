@@ -135,9 +135,7 @@ func (l *Labeller) settled(ctx context.Context, seen agentapi.Endpoint, grant Gr
 // gone fails while the agent restores its endpoints, since it denies knowing those that it has not reached.
 func (l *Labeller) gone(ctx context.Context, seen agentapi.Endpoint) (bool, error) {
 	all, err := l.client.RestoredEndpoints(ctx)
-	if slices.ContainsFunc(all, func(e agentapi.Endpoint) bool {
-		return e.State == agentapi.StateRestoring || e.ContainerID == seen.ContainerID
-	}) {
+	if agentapi.Restoring(all) || slices.ContainsFunc(all, func(e agentapi.Endpoint) bool { return e.ContainerID == seen.ContainerID }) {
 		err = agentapi.ErrStarting
 	}
 	return err == nil, err

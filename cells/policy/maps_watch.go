@@ -61,7 +61,6 @@ func (g *mapGuard) watch(ctx context.Context) error {
 		held, _, _ := g.delivered.Get()
 		logsDue := time.Since(logsRead) >= freshAtRest
 		if g.askAgent(ctx, held.Isolation, logsDue); logsDue {
-			g.retryFailed(ctx)
 			logsRead = time.Now()
 		}
 		if held.ByLabels {
@@ -138,46 +137,37 @@ func (g *mapGuard) readUnused(ctx context.Context) {
 	g.peers.unused = unused
 }
 
+// firstRetrying is the first minor version that is known to try again after each failure to write a map.
+// 1.15 does so only once in an endpoint's life. It adds entries before it deletes any, so a full map
+// takes even the smallest rules only at the second try.
+const firstRetrying = 20
+
 // askAgent finds the overflows that no count foresees, such as those by the addresses of DNS names.
-func (g *mapGuard) askAgent(ctx context.Context, held capacity.Isolation, withUncounted bool) {
+// When thorough, it also asks about the workloads that cannot be counted, and has an older agent try failed maps again.
+func (g *mapGuard) askAgent(ctx context.Context, held capacity.Isolation, thorough bool) {
 	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
 	defer cancel()
 	var overflowed [][]string
-	endpoints, failing := g.p.workloads.failingFor(overflowingFor)
+	endpoints, failingLong := g.p.workloads.failingFor(overflowingFor)
+	_, failing := g.p.workloads.failingFor(0)
 	for _, e := range endpoints {
-		if held.Has(e.Labels) || !failing[e.ID] && (!withUncounted || !g.uncounted(e)) {
+		mayOverflow := !held.Has(e.Labels) && (failingLong[e.ID] || thorough && g.uncounted(e))
+		mayRetry := thorough && failing[e.ID] && g.run.Features.Minor < firstRetrying
+		if !mayOverflow && !mayRetry {
 			continue
 		}
 		// After an error, a later review asks again.
-		if found, _ := g.p.Client.MapFailures(ctx, e.ID); found.Addition || found.Whole && failing[e.ID] {
+		found, _ := g.p.Client.MapFailures(ctx, e.ID)
+		if mayOverflow && (found.Addition || found.Whole && failingLong[e.ID]) {
 			overflowed = append(overflowed, e.Labels)
+		}
+		if mayRetry && found.Whole {
+			_ = g.p.Client.Retry(ctx, e.ID) // The endpoint's fault stays until it has worked.
 		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.overflowed = overflowed
-}
-
-// firstRetrying is the first minor version that is known to try again after each failure to write a map.
-const firstRetrying = 20
-
-// retryFailed stands in for an agent that tries again only once in an endpoint's life, as 1.15 does.
-// It adds entries before it deletes any, so a full map takes even the smallest rules only at the second try.
-func (g *mapGuard) retryFailed(ctx context.Context) {
-	if g.run.Features.Minor >= firstRetrying {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
-	defer cancel()
-	endpoints, failing := g.p.workloads.failingFor(0)
-	for _, e := range endpoints {
-		if !failing[e.ID] {
-			continue
-		}
-		if found, _ := g.p.Client.MapFailures(ctx, e.ID); found.Whole {
-			_ = g.p.Client.Retry(ctx, e.ID) // The endpoint's fault stays until it has worked.
-		}
-	}
 }
 
 func (g *mapGuard) uncounted(e agent.Endpoint) bool {

@@ -74,8 +74,7 @@ func (w *workloads) see(at time.Time, endpoints []agent.Endpoint) {
 	if at.Before(w.seen) {
 		return
 	}
-	if slices.ContainsFunc(endpoints, func(e agent.Endpoint) bool { return e.State == agent.StateRestoring }) {
-		// The agent lists them one by one as it restores them.
+	if agent.Restoring(endpoints) {
 		endpoints = slices.Concat(endpoints, slices.DeleteFunc(slices.Clone(w.endpoints), func(old agent.Endpoint) bool {
 			return slices.ContainsFunc(endpoints, func(e agent.Endpoint) bool { return e.ID == old.ID })
 		}))

@@ -159,6 +159,11 @@ func (c *Client) RestoredEndpoints(ctx context.Context) ([]Endpoint, error) {
 	return endpoints, err
 }
 
+// Restoring says whether the agent that gave this list may have more endpoints. It lists them one by one as it restores them.
+func Restoring(listed []Endpoint) bool {
+	return slices.ContainsFunc(listed, func(e Endpoint) bool { return e.State == StateRestoring })
+}
+
 func endpointPath(id uint16) string { return "/endpoint/cilium-local:" + strconv.Itoa(int(id)) }
 
 // attachmentPath names an endpoint by its container, since the agent reuses numbers.

@@ -7,7 +7,7 @@ import (
 	"net/http"
 )
 
-// flags lists all the agent's settings as "name:value". It reads no further, since the answer goes on with every rule.
+// flags lists all the agent's settings as "name:value". It decodes no further, since the answer goes on with every rule.
 func (c *Client) flags(ctx context.Context) (flags []string, err error) {
 	err = c.do(ctx, http.MethodGet, "/debuginfo", nil, func(r io.Reader) error {
 		decoder := json.NewDecoder(r)

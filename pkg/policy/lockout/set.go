@@ -18,12 +18,13 @@ import (
 type Set map[string]json.RawMessage
 
 // Put makes the policy's entry the host rules among stored, which comes from Rules.JSON or is nil.
-func (s Set) Put(id string, stored []byte) {
-	var host policy.Rules
+func (s Set) Put(id string, stored []byte) { s.put(id, hostRulesOf(stored)) }
+
+func hostRulesOf(stored []byte) (host policy.Rules) {
 	if policy.MayHaveHostRules(stored) {
 		host, _ = decode(stored).SplitHost()
 	}
-	s.put(id, host)
+	return host
 }
 
 func (s Set) put(id string, host policy.Rules) {
@@ -83,14 +84,9 @@ func (s Set) governsEgress() bool { return !s.withEgressOf(nil).equal(s) }
 
 // AllowsEgress says whether some host rule among the policies has an egress entry.
 func AllowsEgress(records []policy.Record) bool {
-	set := Set{}
-	for _, record := range records {
-		set.Put(record.ID, record.Rules)
-		if slices.ContainsFunc(decode(set[record.ID]), func(rule policy.Rule) bool { return len(rule.Egress) > 0 }) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(records, func(record policy.Record) bool {
+		return slices.ContainsFunc(hostRulesOf(record.Rules), func(rule policy.Rule) bool { return len(rule.Egress) > 0 })
+	})
 }
 
 func byDirection(stored []byte) (ingress, egress policy.Rules) {
