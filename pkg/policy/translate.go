@@ -1,14 +1,9 @@
 package policy
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/netreap/netreap/pkg/internal/parallel"
 )
 
 const (
@@ -80,40 +75,6 @@ func (rs Rules) ForREST(name string) Rules {
 		out = append(out, rule)
 	}
 	return out
-}
-
-// RESTGroups splits the array of rules that GET /policy gives by the label
-// that ForREST adds, and takes that label off. Rules without it are others'.
-func RESTGroups(agentJSON []byte) (named map[string]Rules, others []json.RawMessage, err error) {
-	var all []json.RawMessage
-	if len(bytes.TrimSpace(agentJSON)) > 0 {
-		if err := json.Unmarshal(agentJSON, &all); err != nil {
-			return nil, nil, fmt.Errorf("reading the agent's rules: %w", err)
-		}
-	}
-	// Others' rules need not fit Rule, and encoding/json still fills in the labels.
-	rules, errs := make(Rules, len(all)), make([]error, len(all))
-	parallel.Each(len(all), func(i int) { errs[i] = json.Unmarshal(all[i], &rules[i]) })
-	named = map[string]Rules{}
-	for i, raw := range all {
-		rule, err, at := rules[i], errs[i], -1
-		for j, label := range rule.Labels {
-			if label.Source == nameSource && label.Key == nameKey {
-				at = j
-			}
-		}
-		if at < 0 {
-			others = append(others, raw)
-			continue
-		}
-		if err != nil {
-			return nil, nil, fmt.Errorf("reading the agent's rule %d: %w", i, err)
-		}
-		name := rule.Labels[at].Value
-		rule.Labels = slices.Delete(rule.Labels, at, at+1)
-		named[name] = append(named[name], rule)
-	}
-	return named, others, nil
 }
 
 // ForDirectory is the policy as it is written to the agent's policy directory.

@@ -1,95 +1,107 @@
 package policydir
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
-// text is the lines of some policies: their records, and their rules for the manifest.
-type text struct{ records, rules []byte }
+// span is where one policy's rules are in a manifest, counted from its first rule.
+type span struct{ from, to int }
 
-func (t text) append(more text) text {
-	return text{append(t.records, more.records...), append(t.rules, more.rules...)}
-}
-
-// span is where one policy's lines are in a text.
-type span struct{ recordFrom, recordTo, rulesFrom, rulesTo int }
-
-func (t text) at(s span) text {
-	return text{t.records[s.recordFrom:s.recordTo], t.rules[s.rulesFrom:s.rulesTo]}
-}
-
-// frame is room enough for a file's header, the start and end of its manifest, and its marker.
-const frame = 512
-
-// file wraps the text in a file's header, manifest and marker.
-func (t text) file(index int, generation uint64) []byte {
-	out := make([]byte, 0, len(t.records)+len(t.rules)+frame)
-	out = fmt.Appendf(out, headerFormat, formatVersion, generation, sha256.Sum256(t.records))
-	return manifest(append(out, t.records...), t.rules, index, generation)
-}
-
-// manifest appends the part of a file that the agent reads. It uses the spare room in rules, which may be tens of megabytes to copy.
-func manifest(out, rules []byte, index int, generation uint64) []byte {
-	return policy.AppendManifest(out, baseName(index), policy.Rules{markerRule(index, generation)}.AppendLines(rules))
-}
-
-// textOf undoes text.file, except that the marker stays at the end of the rules.
-func textOf(file []byte) text {
-	records, rest := bytes.IndexByte(file, '\n')+1, bytes.Index(file, []byte("\n{"))+1
-	return text{file[records:rest], file[rest+bytes.IndexByte(file[rest:], '\n'):]}
-}
-
-// content is a file without its generation.
-type content struct {
-	text
+// checkedRules are the lines of a manifest that have passed the agent's steps.
+type checkedRules struct {
+	lines []byte
 	spans map[string]span // by policy ID
-	// fresh finds the lines that were not copied from a checked file.
-	fresh []span
 }
 
-// render makes the content for records. It copies the lines of those that one of checked has a span for.
-func render(records []Record, agent policy.Agent, checked ...content) (content, error) {
-	lines, errs, isFresh := make([]text, len(records)), make([]error, len(records)), make([]bool, len(records))
-	var fresh []int
-	for i, r := range records {
-		from := slices.IndexFunc(checked, func(c content) bool { _, has := c.spans[r.ID]; return has })
-		if isFresh[i] = from < 0; isFresh[i] {
-			fresh = append(fresh, i)
-		} else {
-			lines[i] = checked[from].at(checked[from].spans[r.ID])
-		}
-	}
-	parallel.Each(len(fresh), func(n int) { lines[fresh[n]], errs[fresh[n]] = linesOf(records[fresh[n]], agent) })
+// manifest is the part of a file that the agent reads.
+func manifest(rules []byte, index int, generation uint64) []byte {
+	return policy.AppendManifest(nil, baseName(index), policy.Rules{markerRule(index, generation)}.AppendLines(rules))
+}
 
-	c := content{spans: make(map[string]span, len(records))}
-	var end span
+// rulesOf gives a file from its first rule on.
+func rulesOf(file []byte) []byte {
+	manifest := file[bytes.Index(file, []byte("\n{"))+1:]
+	return manifest[bytes.IndexByte(manifest, '\n'):]
+}
+
+// content is a file without its generation. It is never joined in memory: the step file may hold every policy.
+type content struct {
+	records []Record
+	// checksum is that of the records' lines.
+	checksum []byte
+	// rules has each record's lines of the manifest, and fresh the indexes of those that were not copied from a checked file.
+	rules [][]byte
+	fresh []int
+	spans map[string]span // by policy ID
+}
+
+// render makes the content for records. It copies the rules of those that are in one of checked.
+func render(records []Record, agent policy.Agent, checked ...checkedRules) (content, error) {
+	c := content{records: records, rules: make([][]byte, len(records)), spans: make(map[string]span, len(records))}
 	for i, r := range records {
-		end = span{end.recordTo, end.recordTo + len(lines[i].records), end.rulesTo, end.rulesTo + len(lines[i].rules)}
-		if c.spans[r.ID] = end; isFresh[i] {
-			c.fresh = append(c.fresh, end)
+		if from := slices.IndexFunc(checked, func(c checkedRules) bool { _, has := c.spans[r.ID]; return has }); from < 0 {
+			c.fresh = append(c.fresh, i)
+		} else {
+			s := checked[from].spans[r.ID]
+			c.rules[i] = checked[from].lines[s.from:s.to]
 		}
 	}
-	c.text = text{make([]byte, 0, end.recordTo), make([]byte, 0, end.rulesTo+frame)}
-	for _, more := range lines {
-		c.text = c.append(more)
+	errs := make([]error, len(c.fresh))
+	parallel.Each(len(c.fresh), func(n int) { c.rules[c.fresh[n]], errs[n] = linesOf(records[c.fresh[n]], agent) })
+
+	var last span
+	for i, r := range records {
+		last = span{last.to, last.to + len(c.rules[i])}
+		c.spans[r.ID] = last
 	}
+	sum := sha256.New()
+	c.writeRecords(sum)
+	c.checksum = sum.Sum(nil)
 	return c, errors.Join(errs...)
 }
 
-func linesOf(r Record, agent policy.Agent) (text, error) {
+// writeRecords needs a writer that cannot fail, or that keeps its error.
+func (c content) writeRecords(w io.Writer) {
+	var line []byte
+	for _, r := range c.records {
+		line = appendLine(line[:0], r)
+		_, _ = w.Write(line)
+	}
+}
+
+// writeTo writes a file: the header, the records, and the manifest with its marker.
+func (c content) writeTo(w io.Writer, index int, generation uint64) error {
+	empty := manifest(nil, index, generation)
+	rulesAt := bytes.IndexByte(empty, '\n')
+
+	// The buffer keeps its first error for Flush.
+	out := bufio.NewWriterSize(w, 64<<10)
+	_, _ = fmt.Fprintf(out, headerFormat, formatVersion, generation, c.checksum)
+	c.writeRecords(out)
+	_, _ = out.Write(empty[:rulesAt])
+	for _, lines := range c.rules {
+		_, _ = out.Write(lines)
+	}
+	_, _ = out.Write(empty[rulesAt:])
+	return out.Flush()
+}
+
+func linesOf(r Record, agent policy.Agent) ([]byte, error) {
 	rules, err := policy.Enforceable(r.Rules, agent)
 	if err != nil {
-		return text{}, fmt.Errorf("policy %q: %w", r.ID, err)
+		return nil, fmt.Errorf("policy %q: %w", r.ID, err)
 	}
-	return text{appendLine(nil, r), rules.ForDirectory().AppendLines(nil)}, nil
+	return rules.ForDirectory().AppendLines(nil), nil
 }
 
 // checkFresh takes the fresh lines through the agent's parser, a few policies at a time, to use every core.
@@ -98,10 +110,10 @@ func (c content) checkFresh(index int, generation uint64, agent policy.Agent) er
 	errs := make([]error, len(c.fresh)/policiesAtOnce+1)
 	parallel.Each(len(errs), func(i int) {
 		var lines []byte
-		for _, s := range c.fresh[i*policiesAtOnce : min((i+1)*policiesAtOnce, len(c.fresh))] {
-			lines = append(lines, c.at(s).rules...)
+		for _, at := range c.fresh[i*policiesAtOnce : min((i+1)*policiesAtOnce, len(c.fresh))] {
+			lines = append(lines, c.rules[at]...)
 		}
-		if err := policy.CheckManifest(manifest(nil, lines, index, generation), agent); err != nil {
+		if err := policy.CheckManifest(manifest(lines, index, generation), agent); err != nil {
 			errs[i] = fmt.Errorf("the agent would exit on it: %w", err)
 		}
 	})

@@ -56,9 +56,11 @@ func TestAFileOfCopiedLinesIsTheFileRenderedWhole(t *testing.T) {
 		_, err := d.Flush(agent)
 		require.NoError(t, err)
 
-		whole, err := render(slices.SortedFunc(maps.Values(f.records), byID), agent, content{})
+		whole, err := render(slices.SortedFunc(maps.Values(f.records), byID), agent)
 		require.NoError(t, err)
-		require.Equal(t, string(whole.file(0, f.generation)), read(t, f.path))
+		var rendered strings.Builder
+		require.NoError(t, whole.writeTo(&rendered, 0, f.generation))
+		require.Equal(t, rendered.String(), read(t, f.path))
 		_, err = policy.ReadManifest([]byte(read(t, f.path)), agent)
 		require.NoError(t, err)
 	}

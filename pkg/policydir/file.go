@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -89,7 +90,7 @@ func (f *file) recheck() bool {
 
 // write brings the file up to date. With keepLeaving, deleted records stay for one more write.
 // It takes the lines of the policies that are moving here from the step file as they are.
-func (f *file) write(agent policy.Agent, keepLeaving bool, moving content) (written bool, err error) {
+func (f *file) write(agent policy.Agent, keepLeaving bool, moving checkedRules) (written bool, err error) {
 	if f.damage != nil {
 		return false, f.damage
 	}
@@ -105,12 +106,13 @@ func (f *file) write(agent policy.Agent, keepLeaving bool, moving content) (writ
 	needless := len(all) == 0 && f.generation == 0 && !f.lost
 	if !needless && !f.holds(c) {
 		generation := max(f.generation+1, uint64(time.Now().UnixMicro()))
-		data := c.file(f.index, generation)
+		sum := sha256.New()
+		write := func(w io.Writer) error { return c.writeTo(io.MultiWriter(w, sum), f.index, generation) }
 		// The other lines have passed the same steps before, and would take as long again as the agent does.
-		if err := replaceIf(f.path, data, func() error { return c.checkFresh(f.index, generation, agent) }); err != nil {
+		if err := replaceIf(f.path, write, func() error { return c.checkFresh(f.index, generation, agent) }); err != nil {
 			return false, fmt.Errorf("writing %s: %w", f.path, err)
 		}
-		f.generation, f.onDisk, f.checked, written = generation, sha256.Sum256(data), c.spans, true
+		f.generation, f.onDisk, f.checked, written = generation, digest(sum.Sum(nil)), c.spans, true
 	}
 	f.gaining, f.lost = false, false
 	f.dirty = keepLeaving && len(f.leaving) > 0
@@ -125,37 +127,41 @@ func (f *file) write(agent policy.Agent, keepLeaving bool, moving content) (writ
 }
 
 // lastChecked reads the file back, if it is still byte for byte what this process checked and wrote.
-func (f *file) lastChecked() content {
+func (f *file) lastChecked() checkedRules {
 	if len(f.checked) == 0 {
-		return content{}
+		return checkedRules{}
 	}
 	data, err := os.ReadFile(f.path)
 	if err != nil || sha256.Sum256(data) != f.onDisk {
-		return content{}
+		return checkedRules{}
 	}
-	return content{text: textOf(data), spans: f.checked}
+	return checkedRules{lines: rulesOf(data), spans: f.checked}
 }
 
 // holds says whether the file is c already.
 func (f *file) holds(c content) bool {
-	return f.onDisk != digest{} && f.onDisk == sha256.Sum256(c.file(f.index, f.generation))
+	sum := sha256.New()
+	return f.onDisk != digest{} && c.writeTo(sum, f.index, f.generation) == nil && f.onDisk == digest(sum.Sum(nil))
 }
 
 // replace swaps a file's content in one step, through a name that the agent does not read.
 func replace(path string, data []byte) error {
-	return replaceIf(path, data, func() error { return nil })
+	write := func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}
+	return replaceIf(path, write, func() error { return nil })
 }
 
 // replaceIf is replace, unless check fails. The disk works while check does.
-func replaceIf(path string, data []byte, check func() error) error {
+func replaceIf(path string, write func(io.Writer) error, check func() error) error {
 	temp, err := os.CreateTemp(filepath.Dir(path), tempPattern)
 	if err != nil {
 		return err
 	}
 	stored := make(chan error)
 	go func() {
-		_, err := temp.Write(data)
-		stored <- errors.Join(err, temp.Chmod(0o644), temp.Sync(), temp.Close())
+		stored <- errors.Join(write(temp), temp.Chmod(0o644), temp.Sync(), temp.Close())
 	}()
 	checked := check()
 	if err = errors.Join(checked, <-stored); err == nil {

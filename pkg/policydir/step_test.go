@@ -45,7 +45,7 @@ func stateOf(texts ...string) string {
 
 func stateOfRecords(records []Record) string {
 	c, _ := render(records, policy.Newest())
-	return stateOf(string(c.rules))
+	return stateOf(string(slices.Concat(c.rules...)))
 }
 
 func (a *slowAgent) catchUp() {

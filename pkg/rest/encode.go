@@ -20,6 +20,24 @@ type wanted struct {
 	err     error
 }
 
+// mostKeptEncoded is the most policies whose JSON is kept once the agent has it, to send it at once if the agent restarts.
+// For more, the memory matters more.
+const mostKeptEncoded = 10_000
+
+// settle follows when the agent is known to have the policy as it is wanted.
+func (s *Sink) settle(id string) {
+	delete(s.dirty, id)
+	if w := s.want[id]; w != nil && len(s.want) > mostKeptEncoded {
+		w.write.json = nil
+	}
+}
+
+// needsEncoding says whether the policy's digest is not known, or the agent lacks it and its JSON was let go.
+func (s *Sink) needsEncoding(id string) bool {
+	w := s.want[id]
+	return w != nil && (!w.encoded || w.write.json == nil && w.write.digest != digest{} && w.write.digest != s.have[id])
+}
+
 // write is a policy as the agent is to get it. It has no JSON when the agent is to hold no rules for it.
 type write struct {
 	id     string
@@ -34,7 +52,7 @@ type write struct {
 func (s *Sink) encodeAll() {
 	var ids []string
 	for id := range s.dirty {
-		if w := s.want[id]; w != nil && !w.encoded {
+		if s.needsEncoding(id) {
 			ids = append(ids, id)
 		}
 	}
@@ -60,7 +78,11 @@ func encode(id string, stored []byte, agent policy.Agent) (write, error) {
 
 // join makes one JSON array of the writes' arrays.
 func join(writes []write) []byte {
-	all := []byte{'['}
+	size := 1
+	for _, w := range writes {
+		size += len(w.json) - 1
+	}
+	all := append(make([]byte, 0, size), '[')
 	for _, w := range writes {
 		all = append(append(all, w.json[1:len(w.json)-1]...), ',')
 	}

@@ -88,7 +88,7 @@ func (s *Sink) record(revision uint64, err error, writes ...write) error {
 	}
 	ours := uint64(1)
 	for _, w := range writes {
-		delete(s.dirty, w.id)
+		s.settle(w.id)
 		if s.ranges[w.id] = w.ranges; len(w.ranges) == 0 {
 			delete(s.ranges, w.id)
 		}

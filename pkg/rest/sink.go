@@ -5,10 +5,8 @@ package rest
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net/netip"
@@ -16,7 +14,6 @@ import (
 	"sync"
 
 	"github.com/netreap/netreap/pkg/agent"
-	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
@@ -84,37 +81,46 @@ func (s *Sink) Pending(id string) bool {
 
 // Read returns the policies that the agent holds, whichever operator sent them.
 func (s *Sink) Read(ctx context.Context) (map[string]policy.Rules, error) {
+	encoded, err := s.ReadEncoded(ctx)
+	if err != nil {
+		return nil, err
+	}
+	held := make(map[string]policy.Rules, len(encoded))
+	for id, rules := range encoded {
+		if held[id], err = policy.Decode(rules); err != nil {
+			return nil, err
+		}
+	}
+	return held, nil
+}
+
+// ReadEncoded is Read with each policy as its Rules.JSON, which takes a fraction of the memory.
+func (s *Sink) ReadEncoded(ctx context.Context) (map[string]json.RawMessage, error) {
 	// The agent takes long over its answer, which leaves time for this.
 	var encoding sync.WaitGroup
 	encoding.Go(s.encodeAll)
-	data, revision, err := s.client.Rules(ctx)
+	held, others, revision, err := readHeld(ctx, s.client)
 	encoding.Wait()
 	if err != nil {
 		return nil, err
 	}
-	held, others, err := policy.RESTGroups(data)
-	if err != nil {
-		return nil, fmt.Errorf("reading the agent's rules: %w", err)
-	}
-	for id, rules := range held {
-		held[id] = slices.DeleteFunc(rules, isAnchor)
-	}
-	ids, digests := slices.Collect(maps.Keys(held)), make([]digest, len(held))
-	parallel.Each(len(ids), func(i int) { digests[i] = sha256.Sum256(held[ids[i]].ForREST(ids[i]).JSON()) })
-	s.have, s.ranges = make(map[string]digest, len(held)), map[string][]netip.Prefix{}
-	for i, id := range ids {
-		s.have[id] = digests[i]
-		if ranges := rangesOf(held[id]); len(ranges) > 0 {
-			s.ranges[id] = ranges
+	encoded := make(map[string]json.RawMessage, len(held))
+	s.have, s.ranges, s.unwanted = make(map[string]digest, len(held)), map[string][]netip.Prefix{}, nil
+	for id, h := range held {
+		encoded[id], s.have[id] = h.rules, h.digest
+		if len(h.ranges) > 0 {
+			s.ranges[id] = h.ranges
+		}
+		if s.want[id] == nil && h.hasRules {
+			s.unwanted = append(s.unwanted, id)
 		}
 	}
 	for id := range s.want {
 		s.dirty[id] = struct{}{}
 	}
 	s.othersLabels = sentByOthers(others)
-	s.unwanted = slices.DeleteFunc(ids, func(id string) bool { return s.want[id] != nil || len(held[id]) == 0 })
 	s.others, s.revision, s.stale = others, revision, false
-	return held, nil
+	return encoded, nil
 }
 
 // Recheck makes the next Flush read the agent again if anyone else has changed its rules.
@@ -152,7 +158,7 @@ func (s *Sink) Flush(ctx context.Context) (uint64, error) {
 // With ErrRefused it has written nothing, and TakeRefusals names the policies at fault.
 func (s *Sink) Commit(ctx context.Context) (uint64, error) {
 	if s.stale {
-		if _, err := s.Read(ctx); err != nil {
+		if _, err := s.ReadEncoded(ctx); err != nil {
 			return 0, err
 		}
 	}
@@ -186,7 +192,7 @@ func (s *Sink) plan() (writes []write, err error) {
 			w = wanted.write
 		}
 		if s.have[id] == w.digest {
-			delete(s.dirty, id)
+			s.settle(id)
 		} else {
 			writes = append(writes, w)
 		}

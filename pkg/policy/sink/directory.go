@@ -87,7 +87,7 @@ func (d *directory) readSent(ctx context.Context) (*rest.Sink, []policy.Record, 
 		return nil, nil, nil
 	}
 	sent := rest.NewSink(node.Client, node.Agent.Features)
-	held, err := sent.Read(ctx)
+	held, err := sent.ReadEncoded(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -2,6 +2,7 @@ package sink
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -59,7 +60,7 @@ func (r *byREST) Open(ctx context.Context) (Found, error) {
 	if earlier, same := r.copies.node.LastSink.(*byREST); same {
 		r.agent.Inherit(earlier.agent)
 	}
-	held, err := r.agent.Read(ctx)
+	held, err := r.agent.ReadEncoded(ctx)
 	if err != nil {
 		return Found{}, err
 	}
@@ -90,7 +91,7 @@ func (r *byREST) Open(ctx context.Context) (Found, error) {
 
 // reconcile trusts the agent where it differs from the copies. Its rules may be
 // newer, after a spell under the older Netreap, or a crash before they were copied.
-func (r *byREST) reconcile(copies Found, held map[string]policy.Rules) Found {
+func (r *byREST) reconcile(copies Found, held map[string]json.RawMessage) Found {
 	found := Found{Full: copies.Full}
 	for _, record := range copies.Enforced {
 		if _, differs := held[record.ID]; r.agent.Holds(record.ID) {
@@ -105,9 +106,9 @@ func (r *byREST) reconcile(copies Found, held map[string]policy.Rules) Found {
 }
 
 // recordsOf gives records with no source or key to the policies in an agent.
-func recordsOf(held map[string]policy.Rules) (records []policy.Record) {
+func recordsOf(held map[string]json.RawMessage) (records []policy.Record) {
 	for id, rules := range held {
-		records = append(records, policy.Record{ID: id, Legacy: true, Rules: rules.JSON()})
+		records = append(records, policy.Record{ID: id, Legacy: true, Rules: rules})
 	}
 	return records
 }
@@ -166,12 +167,15 @@ func (r *byREST) copy(ctx context.Context) error {
 		return err
 	}
 	if r.full && !r.compared {
-		for _, record := range merged(r.copies.Records(), slices.Collect(maps.Values(r.enforced))) {
+		for _, record := range r.copies.Records() {
 			r.uncopied[record.ID] = struct{}{}
+		}
+		for id := range r.enforced {
+			r.uncopied[id] = struct{}{}
 		}
 		r.compared = true
 	}
-	var step policy.Step
+	step := policy.Step{Set: make([]policy.Record, 0, len(r.uncopied))}
 	for id := range r.uncopied {
 		if record, enforced := r.enforced[id]; enforced {
 			step.Set = append(step.Set, record)
@@ -197,7 +201,7 @@ func (r *byREST) Recheck(ctx context.Context) error {
 	if endpoints, err := r.copies.node.Client.RestoredEndpoints(ctx); err == nil && r.Explains(endpoints) && time.Since(r.listed) < listEvery {
 		return nil
 	}
-	if _, err := r.agent.Read(ctx); err != nil {
+	if _, err := r.agent.ReadEncoded(ctx); err != nil {
 		return err
 	}
 	r.listed = time.Now()
