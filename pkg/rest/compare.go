@@ -16,7 +16,7 @@ func (s *Sink) Revision() uint64 { return s.revision }
 
 // Lacks says whether the agent has some policy that was Set in another version, or not at all.
 func (s *Sink) Lacks() bool {
-	s.encodeAll()
+	s.encodeAll(false)
 	for id := range s.dirty {
 		if w := s.want[id]; w != nil && w.err == nil && s.have[id] != w.write.digest {
 			return true

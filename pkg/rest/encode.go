@@ -48,8 +48,9 @@ type write struct {
 	ranges []netip.Prefix
 }
 
-// encodeAll encodes the changed policies, each once.
-func (s *Sink) encodeAll() {
+// encodeAll encodes the changed policies, each once. With mayBeHeld, the agent has yet to be read, and
+// most likely has a policy that is new to the sink. Of very many, only the digests are then kept.
+func (s *Sink) encodeAll(mayBeHeld bool) {
 	var ids []string
 	for id := range s.dirty {
 		if s.needsEncoding(id) {
@@ -59,6 +60,9 @@ func (s *Sink) encodeAll() {
 	parallel.Each(len(ids), func(i int) {
 		w := s.want[ids[i]]
 		w.write, w.err = encode(ids[i], w.rules, s.features)
+		if mayBeHeld && !w.encoded && len(s.want) > mostKeptEncoded {
+			w.write.json = nil
+		}
 		w.encoded = true
 	})
 }

@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -8,7 +9,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
@@ -27,7 +27,8 @@ func newHeldPolicy(id string, rules policy.Rules) *heldPolicy {
 
 // readHeld returns the agent's policies by ID, and the rules that are not netreap's.
 // Decoded rules are many times their text, so it encodes each run of one policy's rules as it ends.
-func readHeld(ctx context.Context, client *agent.Client) (held map[string]*heldPolicy, others []json.RawMessage, revision uint64, err error) {
+// A policy that is as wanted shares the memory of the wanted rules.
+func (s *Sink) readHeld(ctx context.Context) (held map[string]*heldPolicy, others []json.RawMessage, revision uint64, err error) {
 	held = map[string]*heldPolicy{}
 	// scattered has the later rules of the few policies that do not come in one run.
 	scattered := map[string]policy.Rules{}
@@ -38,10 +39,13 @@ func readHeld(ctx context.Context, client *agent.Client) (held map[string]*heldP
 			scattered[runID] = append(scattered[runID], run...)
 		} else if len(run) > 0 {
 			held[runID] = newHeldPolicy(runID, run)
+			if w := s.want[runID]; w != nil && bytes.Equal(w.rules, held[runID].rules) {
+				held[runID].rules = w.rules
+			}
 		}
 		run = nil
 	}
-	revision, err = client.ReadRules(ctx, func(array io.Reader) (err error) {
+	revision, err = s.client.ReadRules(ctx, func(array io.Reader) (err error) {
 		others, err = policy.ScanREST(array, func(id string, rule policy.Rule) {
 			if id != runID {
 				endRun()

@@ -98,8 +98,8 @@ func (s *Sink) Read(ctx context.Context) (map[string]policy.Rules, error) {
 func (s *Sink) ReadEncoded(ctx context.Context) (map[string]json.RawMessage, error) {
 	// The agent takes long over its answer, which leaves time for this.
 	var encoding sync.WaitGroup
-	encoding.Go(s.encodeAll)
-	held, others, revision, err := readHeld(ctx, s.client)
+	encoding.Go(func() { s.encodeAll(true) })
+	held, others, revision, err := s.readHeld(ctx)
 	encoding.Wait()
 	if err != nil {
 		return nil, err
@@ -183,7 +183,7 @@ func (s *Sink) plan() (writes []write, err error) {
 	if s.Withhold != nil {
 		ids = slices.DeleteFunc(ids, s.Withhold)
 	}
-	s.encodeAll()
+	s.encodeAll(false)
 	for _, id := range ids {
 		w := write{id: id}
 		if wanted := s.want[id]; wanted != nil && wanted.err != nil {
