@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os/exec"
@@ -26,32 +27,46 @@ func (e environment) get(name string) string {
 	return ""
 }
 
-// delegate is a call of the stock cilium-cni.
+// delegate is a call of the stock cilium-cni, or of the plugin that the conflist's entry names.
 type delegate struct {
+	// other is that name, or empty.
+	other  string
 	path   string
 	env    environment
 	config []byte
 	stderr io.Writer
 }
 
-func newDelegate(self string, env environment, stdin io.Reader, stderr io.Writer) (delegate, error) {
-	config, err := io.ReadAll(stdin)
-	if err != nil {
-		return delegate{}, fmt.Errorf("reading the network configuration: %w", err)
-	}
+// newDelegate fills in what it can, also with an error.
+func newDelegate(self string, env environment, stdin io.Reader, stderr io.Writer) (d delegate, err error) {
 	// A job sets CNI arguments, and cilium-cni would take an endpoint's name from them.
-	env = append(slices.Clone(env), "CNI_ARGS=")
+	d = delegate{env: append(slices.Clone(env), "CNI_ARGS="), stderr: stderr}
+	if d.config, err = io.ReadAll(stdin); err != nil {
+		return d, fmt.Errorf("reading the network configuration: %w", err)
+	}
 	// VERSION comes with no usable CNI_PATH.
 	dirs := append(filepath.SplitList(env.get("CNI_PATH")), filepath.Dir(self))
-	for _, dir := range dirs {
-		if path, err := exec.LookPath(filepath.Join(dir, delegateName)); err == nil && filepath.IsAbs(path) {
-			return delegate{path: path, env: env, config: config, stderr: stderr}, nil
-		}
+	var entry struct{ Run string }
+	_ = json.Unmarshal(d.config, &entry) // Whoever reads the rest says what is wrong with it.
+	d.other = entry.Run
+	name := cmp.Or(d.other, delegateName)
+	if d.path = findPlugin(name, dirs); d.path == "" {
+		return d, fmt.Errorf("there is no %s in %s: install it in Nomad's cni_path", name, strings.Join(slices.Compact(dirs), ", "))
 	}
-	return delegate{}, fmt.Errorf("there is no %s in %s: install it in Nomad's cni_path", delegateName, strings.Join(slices.Compact(dirs), ", "))
+	return d, nil
 }
 
-// run returns what cilium-cni printed: a result, or with an error its own report.
+// findPlugin is empty if none of the directories has that program.
+func findPlugin(name string, dirs []string) string {
+	for _, dir := range dirs {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+// run returns what the plugin printed: a result, or with an error its own report.
 func (d delegate) run(ctx context.Context, extraEnv ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, d.path)
 	cmd.Env, cmd.Stdin, cmd.Stderr = slices.Concat(d.env, extraEnv), bytes.NewReader(d.config), d.stderr

@@ -53,13 +53,19 @@ func run(ctx context.Context, self string, env environment, stdin io.Reader, std
 	return 0
 }
 
-// dispatch hands every command but ADD straight to cilium-cni.
+// dispatch hands every command but CHECK, and cilium-cni's ADD, straight to the plugin behind this one.
 func dispatch(ctx context.Context, self string, env environment, stdin io.Reader, stderr io.Writer) ([]byte, error) {
 	cilium, err := newDelegate(self, env, stdin, stderr)
-	if err != nil {
+	switch command := env.get("CNI_COMMAND"); {
+	case command == "CHECK" && cilium.other != "":
+		// portmap's CHECK fails once a firewall has flushed its rules, and Nomad would destroy a network that works.
+		return nil, nil
+	case command == "CHECK":
+		// A missing cilium-cni is no reason to take a network away.
+		return nil, check(ctx, cilium)
+	case err != nil:
 		return nil, err
-	}
-	if env.get("CNI_COMMAND") != "ADD" {
+	case command != "ADD" || cilium.other != "":
 		return cilium.run(ctx)
 	}
 	config, err := parseConfig(cilium.config)

@@ -262,7 +262,7 @@ func TestAGrantDoesNotOutliveTheAgentsRun(t *testing.T) {
 }
 
 func TestOtherCommandsNeedNoOperator(t *testing.T) {
-	for _, command := range []string{"DEL", "CHECK", "VERSION"} {
+	for _, command := range []string{"DEL", "VERSION"} {
 		output, status := newNode(t).call(command, `, "without-identity": "nonsense"`)
 		require.Equal(t, command+"()", output)
 		require.Zero(t, status)
@@ -284,5 +284,5 @@ func TestNomadsFingerprintReadsNoInput(t *testing.T) {
 func TestLinksAlmostNothing(t *testing.T) {
 	output, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.Name}}{{end}}").Output()
 	require.NoError(t, err)
-	require.Equal(t, []string{"grant", "main", "version"}, slices.Sorted(strings.FieldsSeq(string(output))))
+	require.Equal(t, []string{"grant", "main", "unix", "version"}, slices.Sorted(strings.FieldsSeq(string(output))))
 }
