@@ -55,10 +55,11 @@ job "netreap" {
       port "metrics" {}
     }
 
+    # A container that is started while Docker is still restarting can fail for good.
     restart {
-      attempts = 10
+      attempts = var.image == "" ? 10 : 4
       interval = "1m"
-      delay    = "2s"
+      delay    = var.image == "" ? "2s" : "10s"
       mode     = "delay"
     }
 

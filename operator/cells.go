@@ -24,6 +24,7 @@ import (
 	"github.com/netreap/netreap/cells/role"
 	"github.com/netreap/netreap/cells/self"
 	"github.com/netreap/netreap/cells/status"
+	"github.com/netreap/netreap/cells/stranded"
 	"github.com/netreap/netreap/cells/variables"
 	"github.com/netreap/netreap/operator/settings"
 )
@@ -50,6 +51,8 @@ func cells() []cell.Cell {
 		endpoints.Cell,
 		// The same labels, for netreap-cni to give an endpoint at its birth.
 		cni.Cell,
+		// Allocations that have lost their network, as when Docker restarts.
+		stranded.Cell,
 		// What this node enforces, published for `netreap policy status`.
 		status.Cell,
 

@@ -89,6 +89,11 @@ func (d *Doctor) Examine(ctx context.Context) diagnose.Report {
 	return d.run(ctx, diagnose.Scope{Node: true, Chain: true, Cluster: true})
 }
 
+// CompleteOnHost adds to the report of an operator in a container what only its host can check.
+func (d *Doctor) CompleteOnHost(ctx context.Context, theirs diagnose.Report) diagnose.Report {
+	return diagnose.CompleteOnHost(ctx, d.target, theirs)
+}
+
 // run checks nothing for an operator that waits for another: its settings are not those in force.
 func (d *Doctor) run(ctx context.Context, scope diagnose.Scope) diagnose.Report {
 	if err := d.in.Local.OtherOwner(); err != nil {

@@ -19,7 +19,9 @@ import (
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/nomad"
 	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/cells/status"
 	agentapi "github.com/netreap/netreap/pkg/agent"
+	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/workload"
 )
 
@@ -35,6 +37,8 @@ const (
 type watcher struct {
 	cell.In
 
+	Config      Config
+	Report      *status.Report
 	Role        role.Role
 	Agent       *agent.Agent
 	Client      *agentapi.Client
@@ -51,7 +55,10 @@ func registerWatcher(w watcher) {
 	if w.Role.Node {
 		w.Jobs.Add(loop.Job("watch", w.Log, func(ctx context.Context, health cell.Health) error {
 			// Each run of the agent is a fresh start: its label filter may have changed.
-			return w.Agent.Follow(ctx, func(ctx context.Context, _ agent.Run) error {
+			return w.Agent.Follow(ctx, func(ctx context.Context, run agent.Run) error {
+				w.Report.Update(func(n *report.Node) {
+					n.Labelling = report.Labelling{ShareRuns: w.Config.ShareRunIdentity, Patterns: run.Labels, File: run.LabelPrefixFile != ""}
+				})
 				return loop.Retry(ctx, w.Log, health, w.watch)
 			})
 		}))

@@ -20,6 +20,10 @@ func (c cluster) goneNodes(ctx context.Context) (found sighting, err error) {
 	if err != nil {
 		return found, err
 	}
+	isOurs, err := c.inOwnRegion(ctx, members)
+	if err != nil {
+		return found, err
+	}
 	var witnesses []string
 	for _, m := range members {
 		if m.registered.Revision == 0 {
@@ -27,6 +31,9 @@ func (c cluster) goneNodes(ctx context.Context) (found sighting, err error) {
 		}
 		if found.total++; m.NomadID == "" {
 			c.log.Warn("A node's registration cannot be read, so the node stays", "key", m.registered.Key)
+			continue
+		}
+		if !isOurs(m) {
 			continue
 		}
 		if !m.silent {

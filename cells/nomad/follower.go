@@ -26,28 +26,30 @@ const (
 	// queriesOverTCP is half of the connections that Nomad takes from one address by default.
 	// Past that limit it refuses every request, also for a new allocation's labels.
 	queriesOverTCP = 50
+	// otherQueriesOverTCP are for the allocations whose labels cannot change, so that those delay none whose labels can.
+	otherQueriesOverTCP = 20
 )
 
 // follower keeps the table true to Nomad's updates in place, with a blocking query for each
 // allocation. A query for the whole node would resend every allocation at each change of one,
 // and the event stream cannot be filtered by node.
 type follower struct {
-	node    *Node
-	log     *slog.Logger
-	queries *semaphore.Weighted
-	gap     time.Duration
-	poll    time.Duration
+	node                  *Node
+	log                   *slog.Logger
+	queries, otherQueries *semaphore.Weighted
+	gap                   time.Duration
+	poll                  time.Duration
 }
 
 func registerFollower(role role.Role, node *Node, log *slog.Logger, jobs job.Group) {
 	if !role.Node {
 		return
 	}
-	queries := int64(queriesOverTCP)
+	queries, others := int64(queriesOverTCP), int64(otherQueriesOverTCP)
 	if node.client.UsesSocket() {
-		queries = math.MaxInt64
+		queries, others = math.MaxInt64, math.MaxInt64
 	}
-	f := follower{node: node, log: log, queries: semaphore.NewWeighted(queries), gap: readGap, poll: pollInterval}
+	f := follower{node: node, log: log, queries: semaphore.NewWeighted(queries), otherQueries: semaphore.NewWeighted(others), gap: readGap, poll: pollInterval}
 	jobs.Add(loop.Job("follow", log, func(ctx context.Context, _ cell.Health) error {
 		f.run(ctx)
 		return nil
@@ -85,6 +87,9 @@ func (f follower) run(ctx context.Context) {
 
 func (f follower) follow(ctx context.Context, last nomad.Allocation) {
 	id, index := last.ID, last.ModifyIndex
+	if !last.LabelsCanChange() {
+		f.queries = f.otherQueries
+	}
 	for gap := f.gap; pause.For(ctx, gap-rand.N(gap/4)); {
 		now, err := f.next(ctx, id, index)
 		if ctx.Err() != nil {
@@ -92,7 +97,7 @@ func (f follower) follow(ctx context.Context, last nomad.Allocation) {
 		}
 		f.node.reportHealth(err)
 		if err == nil {
-			err = f.node.modify(id, func(row *Allocation) *Allocation { return row.updated(now) })
+			err = f.node.modify(id, func(row *Allocation) *Allocation { return row.updated(now, f.node.followAll) })
 		}
 		if err == nil {
 			gap, index = f.gap, now.ModifyIndex

@@ -38,7 +38,7 @@ func testNode(t *testing.T, handler http.Handler) *Node {
 	table, err := newTable(db)
 	require.NoError(t, err)
 	health, _ := cell.NewSimpleHealth()
-	return newNode(Config{NomadNodeID: sim.NodeID}, role.Role{Node: true}, client, db, table, slog.New(slog.DiscardHandler), health, nil)
+	return newNode(Config{NomadNodeID: sim.NodeID}, role.Role{}, client, db, table, slog.New(slog.DiscardHandler), health, nil)
 }
 
 func TestAllocationsBeyondTheLimitOnQueriesAreFollowedToo(t *testing.T) {

@@ -19,14 +19,15 @@ import (
 // Node is this node as Nomad knows it. An allocation enters its table when
 // it is first asked for, so the node reads none but its own.
 type Node struct {
-	// ID is set once Nomad has said it.
-	ID latest.Value[string]
+	// ID and Region are set once Nomad has said them.
+	ID, Region latest.Value[string]
 
-	client  *nomad.Client
-	health  cell.Health
-	fixedID bool
-	db      *statedb.DB
-	table   statedb.RWTable[*Allocation]
+	client    *nomad.Client
+	health    cell.Health
+	fixedID   bool
+	followAll bool
+	db        *statedb.DB
+	table     statedb.RWTable[*Allocation]
 }
 
 func newNode(config Config, role role.Role, client *nomad.Client, db *statedb.DB, table statedb.RWTable[*Allocation], log *slog.Logger, health cell.Health, jobs job.Group) *Node {
@@ -43,8 +44,21 @@ func newNode(config Config, role role.Role, client *nomad.Client, db *statedb.DB
 			return err
 		}))
 	}
+	if role.Node {
+		jobs.Add(loop.Job("find-region", log, func(ctx context.Context, _ cell.Health) error {
+			region, err := client.Region(ctx)
+			if err == nil {
+				n.Region.Set(region)
+			}
+			return err
+		}))
+	}
 	return n
 }
+
+// FollowAll has the node follow also the allocations to which an update in place could only add a service.
+// Call it before the operator starts.
+func (n *Node) FollowAll() { n.followAll = true }
 
 func (n *Node) row(id string) (*Allocation, bool) {
 	row, _, found := n.table.Get(n.db.ReadTxn(), byID.Query(id))
@@ -103,7 +117,7 @@ func (n *Node) Allocation(ctx context.Context, id string) (nomad.Allocation, err
 		// Another caller was quicker, and its row may have been updated since.
 		return row.full, nil
 	}
-	_, _, err = n.table.Insert(txn, newRow(allocation))
+	_, _, err = n.table.Insert(txn, newRow(allocation, n.followAll))
 	return allocation, err
 }
 
@@ -119,7 +133,7 @@ func (n *Node) Read(ctx context.Context, id string) (nomad.Allocation, error) {
 			// Its follower may have stored a newer answer than this one.
 			return row
 		}
-		return row.updated(allocation)
+		return row.updated(allocation, n.followAll)
 	})
 }
 

@@ -27,13 +27,14 @@ type Allocation struct {
 	full nomad.Allocation
 }
 
-func newRow(a nomad.Allocation) *Allocation {
-	return &Allocation{ID: a.ID, Namespace: a.Namespace, Job: a.Job.ID, Group: a.TaskGroup, Followed: a.LabelsCanChange(), full: a}
+func newRow(a nomad.Allocation, followAll bool) *Allocation {
+	followed := a.LabelsCanChange() || a.CanChange() && (followAll || a.Job.DeclaresPorts(a.TaskGroup))
+	return &Allocation{ID: a.ID, Namespace: a.Namespace, Job: a.Job.ID, Group: a.TaskGroup, Followed: followed, full: a}
 }
 
 // updated is the row after a later read.
-func (a *Allocation) updated(now nomad.Allocation) *Allocation {
-	row := newRow(now)
+func (a *Allocation) updated(now nomad.Allocation, followAll bool) *Allocation {
+	row := newRow(now, followAll)
 	row.MetaChanges = a.MetaChanges
 	if !maps.Equal(a.full.Job.MergedMeta(a.Group), now.Job.MergedMeta(a.Group)) {
 		row.MetaChanges++

@@ -29,6 +29,7 @@ type Config struct {
 	NomadVariables  bool
 	AdminNamespace  string
 	AllowOtherRules bool
+	AllowChecks     bool
 }
 
 // Flags implements cell.Flagger.
@@ -37,6 +38,7 @@ func (c Config) Flags(flags *pflag.FlagSet) {
 	flags.StringP("policy-key", "k", c.PolicyKey, "a single key that holds a policy; empty for none")
 	flags.Bool("nomad-variables", c.NomadVariables, "also enforce the Nomad Variables under "+keys.Policies+"/; set it on every operator")
 	flags.String("admin-namespace", c.AdminNamespace, "the Nomad namespace whose variables may govern every workload")
+	flags.Bool("allow-checks", c.AllowChecks, "let the node reach the ports of its allocations' HTTP, TCP and gRPC checks, unless a rule denies it")
 	flags.Bool("allow-other-rules", c.AllowOtherRules, "report no fault for rules that others give the agent, by a file or by REST")
 }
 

@@ -68,12 +68,7 @@ func (g *mapGuard) Open(ctx context.Context) (sink.Found, error) {
 	if err != nil {
 		return found, err
 	}
-	isIsolation := func(r policy.Record) bool { return r.ID == capacity.IsolationID }
-	var held deliveredIsolation
-	if i := slices.IndexFunc(found.Enforced, isIsolation); i >= 0 {
-		held.rules = found.Enforced[i].Rules
-	}
-	found.Enforced, found.Spare = slices.DeleteFunc(found.Enforced, isIsolation), slices.DeleteFunc(found.Spare, isIsolation)
+	held := deliveredIsolation{rules: takeOwn(&found, capacity.IsolationID)}
 	g.delivered.Set(held)
 	g.counter.Apply(policy.Step{Set: found.Enforced})
 	g.p.maps.Set(g)
@@ -83,24 +78,13 @@ func (g *mapGuard) Open(ctx context.Context) (sink.Found, error) {
 // records is the isolation as the sink has it.
 func (g *mapGuard) records() []policy.Record {
 	held, _, _ := g.delivered.Get()
-	return isolationStep(nil, held.rules).Set
-}
-
-func isolationStep(from, to []byte) (step policy.Step) {
-	switch {
-	case bytes.Equal(from, to):
-	case to == nil:
-		step.Remove = []string{capacity.IsolationID}
-	default:
-		step.Set = []policy.Record{{ID: capacity.IsolationID, Rules: to}}
-	}
-	return step
+	return withOwn(policy.Step{}, capacity.IsolationID, nil, held.rules).Set
 }
 
 // Apply has reported each isolated workload by the time that it returns, and so before the step is confirmed.
 func (g *mapGuard) Apply(ctx context.Context, step policy.Step, full bool) error {
 	// Without the endpoints, what is isolated stays so. The step cannot be confirmed either.
-	known := g.p.workloads.known() || g.listEndpoints(ctx)
+	known := g.p.workloads.known() || g.p.listEndpoints(ctx)
 
 	g.mu.Lock()
 	undo := g.counter.Apply(step)
@@ -111,11 +95,7 @@ func (g *mapGuard) Apply(ctx context.Context, step policy.Step, full bool) error
 	}
 	g.mu.Unlock()
 
-	own := isolationStep(held.rules, next.rules)
-	if !own.Empty() {
-		step = policy.Step{Set: slices.Concat(step.Set, own.Set), Remove: slices.Concat(step.Remove, own.Remove)}
-	}
-	err := g.Sink.Apply(ctx, step, full)
+	err := g.Sink.Apply(ctx, withOwn(step, capacity.IsolationID, held.rules, next.rules), full)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -128,18 +108,6 @@ func (g *mapGuard) Apply(ctx context.Context, step policy.Step, full bool) error
 		g.commit(next)
 	}
 	return nil
-}
-
-// listEndpoints is for the first step, which comes before the first read-back.
-func (g *mapGuard) listEndpoints(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
-	defer cancel()
-	asked := time.Now()
-	endpoints, err := g.p.Client.RestoredEndpoints(ctx)
-	if err == nil {
-		g.p.workloads.see(asked, endpoints)
-	}
-	return err == nil
 }
 
 // decide needs the lock. It asks the agent nothing while every map has room, so that a change is not delayed.

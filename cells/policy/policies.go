@@ -12,6 +12,7 @@ import (
 	"github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/kvstore"
+	nomadcell "github.com/netreap/netreap/cells/nomad"
 	"github.com/netreap/netreap/cells/role"
 	"github.com/netreap/netreap/cells/status"
 	agentapi "github.com/netreap/netreap/pkg/agent"
@@ -34,6 +35,7 @@ type Policies struct {
 	Client *agentapi.Client
 	Stores *kvstore.Stores
 	Nomad  *nomad.Client
+	Node   *nomadcell.Node
 	Report *status.Report
 	Log    *slog.Logger
 
@@ -44,9 +46,12 @@ type Policies struct {
 	faults   faults
 	lag      lag
 	headroom headroom
-	// maps guards the policy maps of the workloads, for the newest run of the agent.
+	// maps guards the policy maps of the workloads, and checks opens their checks' ports, for the newest run of the agent.
 	maps      latest.Value[*mapGuard]
+	checks    latest.Value[*checkOpener]
 	workloads workloads
+	// mode is the agent's, at the last read-back.
+	mode latest.Value[agentapi.Mode]
 
 	// The rest outlives a run of the agent, so that its restart forgets nothing. Each has one user at a time.
 	guard, keptRules *guard.Guard
@@ -71,6 +76,7 @@ type params struct {
 	Client *agentapi.Client
 	Stores *kvstore.Stores
 	Nomad  *nomad.Client
+	Node   *nomadcell.Node
 	Report *status.Report
 	Log    *slog.Logger
 	Jobs   job.Group
@@ -83,8 +89,11 @@ func newPolicies(in params) (*Policies, error) {
 		return nil, err
 	}
 	p := &Policies{
-		Config: in.Config, Agent: in.Agent, Client: in.Client, Stores: in.Stores, Nomad: in.Nomad, Report: in.Report, Log: in.Log,
+		Config: in.Config, Agent: in.Agent, Client: in.Client, Stores: in.Stores, Nomad: in.Nomad, Node: in.Node, Report: in.Report, Log: in.Log,
 		tables: tables, guard: removal.NewGuard(), keptRules: &guard.Guard{Kind: KindKeptRules},
+	}
+	if in.Config.AllowChecks {
+		in.Node.FollowAll()
 	}
 	if in.Role.Node {
 		in.Jobs.Add(loop.Job("deliver", in.Log, func(ctx context.Context, health cell.Health) error {

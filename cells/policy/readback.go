@@ -36,7 +36,7 @@ const (
 // reader reads back what one run of the agent enforces, and keeps doing so.
 type reader struct {
 	*Policies
-	hostFirewall bool
+	settings agent.Settings
 	// suspect asks the deliverer to compare the agent's rules with its own.
 	suspect chan struct{}
 	// unlisted says that the last such comparison failed.
@@ -53,9 +53,9 @@ type reader struct {
 	rulesKnown bool
 }
 
-func newReader(p *Policies, hostFirewall bool) *reader {
+func newReader(p *Policies, settings agent.Settings) *reader {
 	p.Report.SetFaults(checkListing)
-	return &reader{Policies: p, hostFirewall: hostFirewall, suspect: make(chan struct{}, 1), looked: time.Now()}
+	return &reader{Policies: p, settings: settings, suspect: make(chan struct{}, 1), looked: time.Now()}
 }
 
 func (r *reader) run(ctx context.Context, target sink.Sink) error {
@@ -86,6 +86,8 @@ func (r *reader) look(ctx context.Context) ([]agent.Endpoint, error) {
 	case err == nil:
 		r.looked = look.At
 		r.workloads.see(look.At, look.Endpoints)
+		r.mode.Set(look.Mode)
+		r.reportNetwork(r.settings, look)
 		r.datapath.NeedingEnvoy = func(e agent.Endpoint) []string { return readback.NeedingEnvoy(r.tables.records(), e.Labels) }
 		r.datapath.LastFailure = func(e agent.Endpoint) string {
 			failure, _ := r.Client.LastFailure(asking, e.ID) // The next look asks again.
@@ -110,7 +112,7 @@ func (r *reader) ask(ctx context.Context) (look readback.Look, err error) {
 	if look.StoreLost, err = r.Client.StoreLost(ctx); err != nil {
 		return look, err
 	}
-	look.HostClosed = r.hostFirewall && look.Mode.Always && !look.Mode.Audit && !lockout.AllowsEgress(r.tables.records())
+	look.HostClosed = r.settings.HostFirewall && look.Mode.Always && !look.Mode.Audit && !lockout.AllowsEgress(r.tables.records())
 	look.Endpoints, err = r.Client.RestoredEndpoints(ctx)
 	look.EnvoyAbsent = slices.ContainsFunc(look.Endpoints, func(e agent.Endpoint) bool { return e.UsesEnvoy }) && r.Client.EnvoyAbsent(ctx)
 	return look, err

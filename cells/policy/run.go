@@ -20,7 +20,7 @@ import (
 //
 //	watch ─▶ intake ─▶ tables ─▶ deliverer ─▶ sink ─▶ agent ─▶ reader ─▶ verifier ─▶ report
 func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connection, health cell.Health) error {
-	readBack := newReader(p, run.HostFirewall)
+	readBack := newReader(p, run.Settings)
 	target, err := sink.For(p.sinkNode(run, readBack))
 	if err != nil {
 		return err
@@ -47,7 +47,8 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 		startWatches()
 	}
 	guarded := newMapGuard(p, run, stores, target)
-	found, opened := p.open(ctx, guarded, sources, health)
+	opener := newCheckOpener(p, run.Features, guarded, guarded.due)
+	found, opened := p.open(ctx, opener, sources, health)
 	if !opened {
 		return group.Wait()
 	}
@@ -65,13 +66,14 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	defer changes.Close()
 	p.lastSink = target
 	p.opened.Set(true)
-	out := newDeliverer(p, run, stores, guarded, changes)
+	out := newDeliverer(p, run, stores, opener, changes)
 	out.reader, out.due = readBack, guarded.due
 	check := &verifier{Policies: p, agent: run.ID, reader: readBack, deliveries: &out.deliveries}
 	group.Go(func() error { return in.run(ctx, updates, health.NewScope("removal")) })
 	group.Go(func() error { return out.run(ctx, health) })
 	group.Go(func() error { return readBack.run(ctx, target) })
 	group.Go(func() error { return guarded.watch(ctx) })
+	group.Go(func() error { return opener.watch(ctx) })
 	group.Go(func() error { return loop.Retry(ctx, p.Log, health.NewScope("confirm"), check.run) })
 	return group.Wait()
 }
@@ -83,7 +85,8 @@ func (p *Policies) sinkNode(run agent.Run, readBack *reader) sink.Node {
 	}
 	if p.lastSink != nil {
 		guarded, _, _ := p.maps.Get()
-		node.Last = sink.Found{Enforced: append(p.tables.records(), guarded.records()...), Full: p.lastSink.Receipt().Full}
+		opener, _, _ := p.checks.Get()
+		node.Last = sink.Found{Enforced: append(append(p.tables.records(), guarded.records()...), opener.records()...), Full: p.lastSink.Receipt().Full}
 	}
 	return node
 }

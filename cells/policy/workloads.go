@@ -58,6 +58,18 @@ func (p *Policies) Admit(ctx context.Context, allocationID string, labels []stri
 	}
 }
 
+// listEndpoints is for the first step, which comes before the first read-back.
+func (p *Policies) listEndpoints(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
+	defer cancel()
+	asked := time.Now()
+	endpoints, err := p.Client.RestoredEndpoints(ctx)
+	if err == nil {
+		p.workloads.see(asked, endpoints)
+	}
+	return err == nil
+}
+
 func (w *workloads) expect(allocationID string, labels []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -116,6 +128,26 @@ func (w *workloads) labels() (running, expected [][]string) {
 		expected = append(expected, w.expected[id].labels)
 	}
 	return running, expected
+}
+
+type labelled struct {
+	allocation string
+	labels     []string
+}
+
+// byAllocation is labels, each with its allocation. One that is being relabelled is there twice.
+func (w *workloads) byAllocation() (all []labelled) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, e := range w.endpoints {
+		if !slices.Contains(e.Labels, workload.LabelInit) {
+			all = append(all, labelled{e.ContainerID, e.Labels})
+		}
+	}
+	for id, given := range w.expected {
+		all = append(all, labelled{id, given.labels})
+	}
+	return all
 }
 
 // failingFor lists all endpoints, and marks those that were last seen failed and had not been ready for that long.

@@ -2,6 +2,7 @@ package status
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -87,6 +88,7 @@ func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health 
 	for {
 		_, _, changed := r.Get()
 		_, _, identified := r.node.ID.Get()
+		_, _, located := r.node.Region.Get()
 		value, err := json.Marshal(r.Current())
 		if err != nil {
 			return err
@@ -111,6 +113,7 @@ func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health 
 		case <-changed:
 			pause.For(ctx, report.Delay())
 		case <-identified:
+		case <-located:
 		case <-recheck.C:
 			if entry, err := stores.KV.Get(ctx, key); errors.Is(err, store.ErrNotFound) || (err == nil && !bytes.Equal(entry.Value, published)) {
 				published = nil
@@ -126,7 +129,8 @@ func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health 
 func (r *Report) register(ctx context.Context, stores kvstore.Connection, last report.Registration) (report.Registration, error) {
 	id, known, _ := r.node.ID.Get()
 	run, _, _ := r.agent.Get()
-	next := report.Registration{NomadID: id, ClusterID: run.ClusterID, MaxClusters: run.MaxClusters, Since: last.Since}
+	region, _, _ := r.node.Region.Get()
+	next := report.Registration{NomadID: id, Region: cmp.Or(region, last.Region), ClusterID: run.ClusterID, MaxClusters: run.MaxClusters, Since: last.Since}
 	if !known || next == last {
 		return last, nil
 	}
@@ -139,7 +143,10 @@ func (r *Report) register(ctx context.Context, stores kvstore.Connection, last r
 	if json.Unmarshal(entry.Value, &stored) != nil {
 		stored.Since = time.Now().UTC()
 	}
-	next.Since = stored.Since
+	if next.Since = stored.Since; region == "" && stored.NomadID == id {
+		// Nomad has yet to say it.
+		next.Region = stored.Region
+	}
 	value, err := json.Marshal(next)
 	if err == nil {
 		err = stores.KV.Commit(ctx, nil, []store.Op{{Key: key, Value: value}})

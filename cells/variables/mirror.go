@@ -47,6 +47,9 @@ func newCopier(client *nomad.Client, adminNamespace string, log *slog.Logger) *c
 
 func (c *copier) run(ctx context.Context, term *leader.Term, health cell.Health) error {
 	to := target{Store: term, cluster: term.Cluster, limits: term.Limits()}
+	if err := c.claimRegion(ctx, to); err != nil {
+		return err
+	}
 	for after, wait := uint64(0), listWait; pause.For(ctx, shortestGap); {
 		listed, index, err := c.reader.nomad.Variables(ctx, keys.Folder(keys.Policies), after, wait)
 		if err != nil {
@@ -63,6 +66,24 @@ func (c *copier) run(ctx context.Context, term *leader.Term, health cell.Health)
 		}
 	}
 	return nil
+}
+
+// claimRegion fails for a leader of another region than the first one's. It has other variables, and would take the mirrored ones for deleted.
+func (c *copier) claimRegion(ctx context.Context, to target) error {
+	own, err := c.reader.nomad.Region(ctx)
+	if err != nil {
+		return err
+	}
+	key := to.cluster.MirrorRegion()
+	switch claimed, err := to.Get(ctx, key); {
+	case errors.Is(err, store.ErrNotFound):
+		return to.Commit(ctx, []store.Condition{{Key: key}}, []store.Op{{Key: key, Value: []byte(own)}})
+	case err == nil && string(claimed.Value) != own:
+		return fmt.Errorf("the mirror has the variables of region %q and stays as it is, since this leader is in %q: give the operators here --role node, or delete the key %s to mirror this region's",
+			claimed.Value, own, key)
+	default:
+		return err
+	}
 }
 
 // sync is one round, for the variables that Nomad listed at index.

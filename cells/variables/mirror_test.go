@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/policy/change"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/test/servers"
@@ -196,4 +197,14 @@ func TestADeletionIsMirroredOnceItsHistoryHasAnswered(t *testing.T) {
 		r.requireShown(before, policies{"b": "1"})
 		require.False(t, r.has(keys.History(r.key("a"))), "the tombstone")
 	})
+}
+
+func TestALeaderOfAnotherRegionLeavesTheMirrorAlone(t *testing.T) {
+	r := newRig(t, servers.StartNomad(t, servers.Options{Auth: true}), servers.Open(t, servers.Etcd(t)))
+	to := target{Store: r.Store, cluster: r.cluster}
+	require.NoError(t, r.copier.claimRegion(t.Context(), to))
+	require.NoError(t, r.copier.claimRegion(t.Context(), to), "a later leader of the same region")
+	west, err := nomad.NewClientFor(&api.Config{Address: r.nomad.Address, Region: "west"}, "")
+	require.NoError(t, err)
+	require.ErrorContains(t, newCopier(west, "default", r.copier.log).claimRegion(t.Context(), to), `region "global"`)
 }

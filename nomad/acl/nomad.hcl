@@ -1,11 +1,12 @@
-# What netreap may do in Nomad: read. Bind it to each job's workload identity:
+# What netreap may do in Nomad. Bind it to each job's workload identity:
 #
 #   nomad acl policy apply -namespace default -job netreap netreap nomad.hcl
 #   nomad acl policy apply -namespace default -job netreap-cluster netreap-cluster nomad.hcl
 
 namespace "*" {
-  # To read each allocation, with its job's meta.
-  capabilities = ["read-job"]
+  # read-job is to read each allocation, with its job's meta. alloc-lifecycle is to have one replaced
+  # that has lost its network. It lets netreap stop any allocation; without it, netreap only reports.
+  capabilities = ["read-job", "alloc-lifecycle"]
 
   # Only for --nomad-variables.
   variables {

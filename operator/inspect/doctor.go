@@ -41,6 +41,12 @@ func doctorCommand(operator *pflag.FlagSet, newDoctor func() (*doctor.Doctor, er
 		if !*local {
 			result.Report, err = ask[diagnose.Report](cmd.Context(), cmd.Flags(), "/v1/doctor")
 		}
+		if address, _ := cmd.Flags().GetString("api-address"); err == nil && len(result.Skipped) > 0 && strings.HasPrefix(address, "127.0.0.1:") {
+			// Without settings of its own, the command leaves the report as it is.
+			if d, err := newDoctor(); err == nil {
+				result.Report = d.CompleteOnHost(cmd.Context(), result.Report)
+			}
+		}
 		if errors.Is(err, errNoOperator) {
 			var d *doctor.Doctor
 			if d, err = newDoctor(); err == nil {

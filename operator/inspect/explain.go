@@ -15,6 +15,7 @@ import (
 	"github.com/netreap/netreap/operator/manage"
 	"github.com/netreap/netreap/operator/offline"
 	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/workload"
@@ -22,7 +23,9 @@ import (
 
 type explanation struct {
 	// Allowed says that every connection is.
-	Allowed     bool         `json:"allowed"`
+	Allowed bool `json:"allowed"`
+	// Unsettled says that some connection is.
+	Unsettled   bool         `json:"unsettled,omitempty"`
 	Port        string       `json:"port"`
 	Connections []connection `json:"connections"`
 }
@@ -31,7 +34,18 @@ type connection struct {
 	From    party `json:"from"`
 	To      party `json:"to"`
 	Allowed bool  `json:"allowed"`
+	// Unsettled says that its ways disagree, or that one has no verdict.
+	Unsettled bool `json:"unsettled,omitempty"`
+	// Verdict is that of the first of Ways.
 	explain.Verdict
+	Ways []ways.Way `json:"ways"`
+}
+
+// question is a connection's port, and the one kind of way to it that counts, if not all do.
+type question struct {
+	port     uint16
+	protocol string
+	via      ways.Via
 }
 
 func explainCommand() *cobra.Command {
@@ -41,10 +55,13 @@ func explainCommand() *cobra.Command {
 		Long: "Say whether a connection is allowed, on egress and on ingress, and by which policy and rule.\n" +
 			"The status is 0 if it is allowed, 1 if it is denied, and 2 if there is no answer. A job\n" +
 			"with several groups or identities is allowed only if each of them is.\n\n" +
-			"Policies come from the store, and labels from what runs. With -f it needs no cluster:\n" +
-			"policies come from the files, and labels from --job, or else from the name alone.",
+			"A port that the job maps has more than one way in. The answer is \"allowed\" if the direct way\n" +
+			"and those that a service advertises are, and \"denied\" if all are. Otherwise choose with --via.\n\n" +
+			"Policies come from the store, and labels, ports and settings from what runs. With -f it needs no\n" +
+			"cluster: policies come from the files, and the rest from --job and the flags, or from the name alone.",
 		Example: `  netreap explain --from shop/web --to shop/db --port 5432/tcp
   netreap explain --from shop/web/front --to 192.0.2.7 --port 443
+  netreap explain --from node:client-1 --to shop/web --port 8080 --via mapped
   netreap explain -f policies/ --job web.json --from shop/web --to-labels nomad:tier=db --port 5432`,
 		Args: cobra.NoArgs,
 	}
@@ -53,17 +70,24 @@ func explainCommand() *cobra.Command {
 	port := flags.String("port", "", "the destination's port, with /tcp (the default), /udp or /sctp")
 	files := flags.StringArrayP("file", "f", nil, "a file or folder of policies, in place of the store")
 	jobs := flags.StringArray("job", nil, "a job's JSON, whose labels count in place of those that run")
+	via := flags.String("via", "", "judge only one kind of way: direct, to the destination's own address, or mapped, through a port of its node")
+	readSettings := settingsFlags(cmd)
 	readOptions, survey, output := labelFlags(cmd), manage.SurveyFlags(cmd), cli.OutputFlag(cmd)
 	decide := func(cmd *cobra.Command) (explanation, error) {
 		number, protocol, err := parsePort(*port)
-		if err := errors.Join(err, from.check(), to.check()); err != nil {
+		settings, errSettings := readSettings(len(*files) > 0)
+		if err := errors.Join(err, errSettings, from.check(), to.check()); err != nil {
 			return explanation{}, err
+		}
+		q := question{number, protocol, ways.Via(*via)}
+		if q.via != "" && q.via != ways.Direct && q.via != ways.Mapped {
+			return explanation{}, fmt.Errorf("--via %q: give direct or mapped", *via)
 		}
 		options, err := readOptions()
 		if err != nil {
 			return explanation{}, err
 		}
-		var c cast
+		c := cast{layout: overview.NewLayout(overview.Fleet{}), anywhere: []*ways.Node{{Name: "a node", Settings: settings}, {Name: "another node", Settings: settings}}}
 		if c.planned, err = readWorkloads(cmd, *jobs, options); err != nil {
 			return explanation{}, err
 		}
@@ -75,7 +99,7 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return explanation{}, err
 		}
-		return c.explain(cmd, from, to, number, protocol)
+		return c.explain(cmd, from, to, q)
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		defer survey.Close()
@@ -84,7 +108,10 @@ func explainCommand() *cobra.Command {
 			// A script that expects "denied" must not take a failure for that.
 			return cli.Usagef("%w", err)
 		}
-		return show(cmd, output, result, result.Allowed, writeExplanation)
+		if err = show(cmd, output, result, result.Allowed, writeExplanation); result.Unsettled && errors.Is(err, cli.ErrReported) {
+			return cli.Usagef("there is no one answer: see each way, and choose among them with --via")
+		}
+		return err
 	}
 	return cmd
 }
@@ -106,14 +133,16 @@ func readWorkloads(cmd *cobra.Command, paths []string, options workload.Options)
 			return nil, err
 		}
 		for _, group := range job.TaskGroups {
-			result, err := workload.Labels(job, group.Name, options)
+			result, err := workload.Labels(job.NextRun(), group.Name, options)
 			if err != nil {
 				return nil, err
 			}
 			for _, reason := range result.LeftOut {
 				warn(cmd, fmt.Sprintf("job %q, group %q: %s", job.ID, group.Name, reason))
 			}
-			all = append(all, overview.NewWorkload(result.Labels))
+			w := overview.NewWorkload(result.Labels)
+			w.Name, w.Declared = overview.Name{Namespace: job.Namespace, Job: job.ID, Group: group.Name}, job.Exposure(group.Name, nil)
+			all = append(all, w)
 		}
 	}
 	return all, nil
@@ -145,8 +174,8 @@ func readPolicies(cmd *cobra.Command, paths []string) (map[string]policy.Rules, 
 	return policies, nil
 }
 
-func (c *cast) explain(cmd *cobra.Command, from, to *side, port uint16, protocol string) (explanation, error) {
-	result := explanation{Allowed: true, Port: fmt.Sprintf("%d/%s", port, protocol)}
+func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanation, error) {
+	result := explanation{Allowed: true, Port: fmt.Sprintf("%d/%s", q.port, q.protocol)}
 	sources, errFrom := c.find(cmd, from)
 	destinations, errTo := c.find(cmd, to)
 	if err := errors.Join(errFrom, errTo); err != nil {
@@ -157,46 +186,60 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, port uint16, protocol
 			return result, fmt.Errorf("no answer for %s: %w. If a running workload has that label, upgrade netreap on its node", p.Name, err)
 		}
 	}
-	engine, err := explain.New(c.policies)
+	site, err := ways.NewSite(c.policies, c.layout.Nodes)
 	if err != nil {
 		return result, err
 	}
 	for _, source := range sources {
 		for _, destination := range destinations {
-			verdict, err := engine.Explain(source.peer(), destination.peer(), port, protocol)
+			destination, q := c.behind(destination, q)
+			found, err := site.Between(source.end, destination.end, q.port, q.protocol)
 			if err != nil {
 				return result, err
 			}
-			result.Allowed = result.Allowed && verdict.Allowed()
-			result.Connections = append(result.Connections, connection{source, destination, verdict.Allowed(), verdict})
+			if found = slices.DeleteFunc(found, func(w ways.Way) bool { return !q.takes(w, destination) }); len(found) == 0 {
+				continue
+			}
+			answer := ways.Sum(found)
+			one := connection{source, destination, answer == ways.Allowed, answer == ways.Unsettled, found[0].Verdict, found}
+			result.Allowed, result.Unsettled = result.Allowed && one.Allowed, result.Unsettled || one.Unsettled
+			result.Connections = append(result.Connections, one)
 		}
 	}
-	if !result.Allowed && destinations[0].Address.IsValid() && c.namesHosts() {
+	if len(result.Connections) == 0 {
+		return result, fmt.Errorf("--via %s: no such way leads to port %s of %s; --port is the port that the task listens on", q.via, result.Port, destinations[0].Name)
+	}
+	c.warnOfNodes(cmd, result)
+	if !result.Allowed && destinations[0].end.Address.IsValid() && c.namesHosts() {
 		warn(cmd, "a toFQDNs rule may still allow this address, once the source has looked its name up")
 	}
 	return result, nil
 }
 
-func writeExplanation(p *page, e explanation) {
-	word := map[bool]string{true: "allowed", false: "denied"}
-	for _, c := range e.Connections {
-		p.line("%s: %s -> %s on %s", word[c.Allowed], c.From.Name, c.To.Name, e.Port)
-		for _, end := range []struct {
-			name, who string
-			explain.Decision
-		}{{"egress: ", "source", c.Egress}, {"ingress:", "destination", c.Ingress}} {
-			if end.Default() && end.Allowed {
-				p.line("  %s allowed, since no policy restricts the %s", end.name, end.who)
-			} else if end.Default() {
-				p.line("  %s denied by default: no rule that selects the %s allows it", end.name, end.who)
-			}
-			for _, origin := range end.By {
-				note := ""
-				if origin.Proxied {
-					note = ", whose DNS, HTTP or TLS rules may refuse single requests"
-				}
-				p.line("  %s %s by %s%s", end.name, word[end.Allowed], origin, note)
-			}
+// takes says whether a way to the destination is among those asked about.
+func (q question) takes(w ways.Way, destination party) bool {
+	if destination.through != 0 && (w.Via != ways.Mapped || w.Mapping.Port != destination.through || w.ToNode != destination.Node) {
+		return false
+	}
+	return q.via == "" || q.via == w.Via
+}
+
+// warnOfNodes names the nodes on the ways whose packets may fare otherwise.
+func (c *cast) warnOfNodes(cmd *cobra.Command, result explanation) {
+	var older []string
+	for _, node := range c.fleet.Reports {
+		onIt := func(w ways.Way) bool { return w.FromNode == node.Name || w.ToNode == node.Name }
+		if !slices.ContainsFunc(result.Connections, func(one connection) bool { return slices.ContainsFunc(one.Ways, onIt) }) {
+			continue
 		}
+		if node.Network == nil {
+			older = append(older, node.Name)
+		}
+		for _, fault := range node.Faults {
+			warn(cmd, fmt.Sprintf("on %s, %s: %s", node.Name, fault.Subject, fault.Cause))
+		}
+	}
+	if len(older) > 0 {
+		warn(cmd, "the answer takes the agent's defaults, and no mapped port, for "+overview.Some(older)+", whose operator is older or has just started")
 	}
 }

@@ -13,11 +13,15 @@ import (
 
 	"github.com/netreap/netreap/operator/manage"
 	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/ipam"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/workload"
 )
+
+// nodePrefix begins the name of a node. No namespace has a colon.
+const nodePrefix = "node:"
 
 // side is the flags that name one end of a connection.
 type side struct {
@@ -27,7 +31,7 @@ type side struct {
 
 func sideFlags(cmd *cobra.Command, flag, role string) *side {
 	s := &side{flag: flag}
-	cmd.Flags().StringVar(&s.name, flag, "", "the "+role+": NS/JOB[/GROUP], or an address outside the cluster")
+	cmd.Flags().StringVar(&s.name, flag, "", "the "+role+": NS/JOB[/GROUP], node:NAME, or the address of a node or outside the cluster")
 	cmd.Flags().StringSliceVar(&s.labels, flag+"-labels", nil, "or its labels, as source:key=value,...; a node is reserved:host or reserved:remote-node")
 	return s
 }
@@ -42,8 +46,8 @@ func (s *side) check() error {
 			return fmt.Errorf("--%s-labels: %q has no source: write it as `netreap labels` prints it, such as nomad:tier=db", s.flag, label)
 		}
 	}
-	if _, err := netip.ParseAddr(s.name); err != nil && s.name != "" && !strings.Contains(strings.Trim(s.name, "/"), "/") {
-		return fmt.Errorf("--%s %q: give NS/JOB, such as default/%[2]s, or an address", s.flag, s.name)
+	if _, err := netip.ParseAddr(s.name); err != nil && s.name != "" && !strings.HasPrefix(s.name, nodePrefix) && !strings.Contains(strings.Trim(s.name, "/"), "/") {
+		return fmt.Errorf("--%s %q: give NS/JOB, such as default/%[2]s, node:NAME, or an address", s.flag, s.name)
 	}
 	if _, err := netip.ParsePrefix(s.name); err == nil {
 		return fmt.Errorf("--%s %q: give one address, not a range", s.flag, s.name)
@@ -56,9 +60,13 @@ type party struct {
 	Name    string     `json:"name"`
 	Labels  []string   `json:"labels,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
-}
+	// Node is set for a node, and for a workload that was asked for by a mapped port of that node.
+	Node string `json:"node,omitempty"`
 
-func (p party) peer() explain.Peer { return explain.Peer{Labels: p.Labels, Address: p.Address} }
+	end ways.Party
+	// through is that mapped port.
+	through uint16
+}
 
 // cast is the policies, and the workloads that a name may mean.
 type cast struct {
@@ -66,6 +74,10 @@ type cast struct {
 	planned, running []overview.Workload
 	// stores is nil when the policies come from files.
 	stores *overview.Stores
+	fleet  overview.Fleet
+	layout *overview.Layout
+	// anywhere stands in for the nodes where none is known.
+	anywhere []*ways.Node
 }
 
 func (c *cast) readCluster(cmd *cobra.Command, survey *manage.Survey) error {
@@ -79,19 +91,64 @@ func (c *cast) readCluster(cmd *cobra.Command, survey *manage.Survey) error {
 		return err
 	}
 	warn(cmd, policies.Doubts(fleet)...)
-	c.policies, c.running, c.stores = policies.Rules(), identities.Running, &stores
+	c.policies, c.running, c.stores, c.fleet = policies.Rules(), identities.Running, &stores, fleet
+	if c.layout, err = stores.Layout(cmd.Context(), fleet, identities); err != nil {
+		warn(cmd, "the nodes' addresses are not known: "+err.Error())
+	}
 	return nil
+}
+
+// workload is a party that runs where the nodes say, or else may run anywhere.
+func (c *cast) workload(name string, w overview.Workload) party {
+	p := party{Name: name, Labels: w.Labels, end: ways.Party{Labels: w.Labels}}
+	if !(explain.Peer{Labels: w.Labels}).Governed() {
+		return p
+	}
+	if p.end.Places = c.layout.Places(w); len(p.end.Places) == 0 {
+		for _, node := range c.anywhere {
+			p.end.Places = append(p.end.Places, ways.On(node, w.Declared))
+		}
+	}
+	return p
+}
+
+// node finds a node by its name or one of its addresses.
+func (c *cast) node(name string) (party, bool) {
+	address, _ := netip.ParseAddr(name)
+	for _, node := range c.layout.Nodes {
+		if name == nodePrefix+node.Name || slices.Contains(node.Addresses, address.Unmap()) {
+			return party{Name: name, Address: address, Node: node.Name, end: ways.Party{Node: node}}, true
+		}
+	}
+	return party{}, false
+}
+
+// behind follows a port of a node to the workload that it is mapped to, if there is one.
+func (c *cast) behind(destination party, q question) (party, question) {
+	place, inside, mapped := c.layout.At(destination.end.Node, destination.Address.Unmap(), q.port)
+	at := slices.IndexFunc(c.running, func(w overview.Workload) bool { return w.Identity == uint64(place.Identity) })
+	if !mapped || at < 0 || q.protocol == "sctp" {
+		return destination, q
+	}
+	w := c.workload(fmt.Sprintf("%s (port %d of %s)", destination.Name, inside, c.running[at]), c.running[at])
+	w.Address, w.Node, w.through, q.port = destination.Address, destination.Node, q.port, inside
+	return w, q
 }
 
 func (c *cast) find(cmd *cobra.Command, s *side) ([]party, error) {
 	if len(s.labels) > 0 {
-		return []party{{Name: strings.Join(s.labels, ","), Labels: s.labels}}, nil
+		return []party{c.workload(strings.Join(s.labels, ","), overview.Workload{Labels: s.labels})}, nil
+	}
+	if node, found := c.node(s.name); found {
+		return []party{node}, nil
+	} else if strings.HasPrefix(s.name, nodePrefix) {
+		return nil, fmt.Errorf("--%s: there is no node %q in `netreap status --cluster`; with -f, give --%[1]s-labels reserved:host or reserved:remote-node", s.flag, s.name[len(nodePrefix):])
 	}
 	if address, err := netip.ParseAddr(s.name); err == nil {
-		return []party{{Name: s.name, Address: address}}, c.checkOutside(cmd, s, address)
+		return []party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, c.checkOutside(cmd, s, address)
 	}
 	for _, known := range [][]overview.Workload{c.planned, c.running} {
-		if parties := named(known, s.name); len(parties) > 0 {
+		if parties := c.named(known, s.name); len(parties) > 0 {
 			return parties, nil
 		}
 	}
@@ -106,14 +163,21 @@ func (c *cast) find(cmd *cobra.Command, s *side) ([]party, error) {
 	if len(c.planned) > 0 || c.selectsBeyond(labels) {
 		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and no meta", s.name))
 	}
-	return []party{{Name: s.name, Labels: labels}}, nil
+	return []party{c.workload(s.name, overview.Workload{Labels: labels})}, nil
 }
 
-// named compares whole names, since a job's ID may hold a slash.
-func named(known []overview.Workload, name string) (parties []party) {
-	matches := slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool { return name != w.Namespace+"/"+w.Job && name != w.String() })
+// named compares whole names, since a job's ID may hold a slash. A job's name also means its runs.
+func (c *cast) named(known []overview.Workload, name string) (parties []party) {
+	matches := slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool {
+		is := func(job string) bool { return name == w.Namespace+"/"+job || name == w.Namespace+"/"+job+"/"+w.Group }
+		isRun := func(label string) bool {
+			parent, found := strings.CutPrefix(label, workload.SourceNetreap+":"+workload.KeyParentJob+"=")
+			return found && is(parent)
+		}
+		return !is(w.Job) && !slices.ContainsFunc(w.Labels, isRun)
+	})
 	for _, w := range matches {
-		parties = append(parties, party{Name: w.NameAmong(matches), Labels: w.Labels})
+		parties = append(parties, c.workload(w.NameAmong(matches), w))
 	}
 	return parties
 }

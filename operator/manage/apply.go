@@ -95,7 +95,7 @@ func diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "diff FILE|FOLDER...",
 		Short:   "Show what apply would change; the status is 1 if it would change anything",
-		Long:    "Show what apply would change, and which running jobs would gain or lose access.\nThe status is 1 if it would change anything.",
+		Long:    "Show what apply would change, which jobs and nodes would gain or lose access, and which health\nchecks would be cut. It asks the Nomad at NOMAD_ADDR for the jobs that are between runs.\nThe status is 1 if it would change anything.",
 		Example: "  netreap policy diff --prune policies/",
 	}
 	c, in, output := SurveyFlags(cmd), inputFlags(cmd), cli.OutputFlag(cmd)

@@ -23,9 +23,12 @@ func AgentFlags(cmd *cobra.Command) func() (policy.Agent, error) {
 	flags.BoolVar(&agent.ExtendedIPProtocols, "enable-extended-ip-protocols", false, "as on the agent: VRRP, IGMP and tunnel protocols work")
 	flags.BoolVar(&agent.NonDefaultDeny, "enable-non-default-deny-policies", true, "as on the agent: enableDefaultDeny works")
 	return func() (policy.Agent, error) {
-		if match := regexp.MustCompile(`^v?1\.(\d+)($|[-.+ ])`).FindStringSubmatch(*version); match != nil {
-			if minor, err := strconv.Atoi(match[1]); err == nil && minor >= policy.OldestMinor && minor <= policy.NewestMinor {
-				agent.Minor = minor
+		if match := regexp.MustCompile(`^v?1\.(\d\d?)($|[-.+ ])`).FindStringSubmatch(*version); match != nil {
+			if minor, err := strconv.Atoi(match[1]); err == nil && minor >= policy.OldestMinor {
+				// A failure here would keep the shipped unit from starting a newer agent.
+				if agent.Minor = min(minor, policy.NewestMinor); minor > policy.NewestMinor {
+					cmd.PrintErrf("warning: --agent-version %s is newer than this netreap knows, and counts as 1.%d\n", *version, policy.NewestMinor)
+				}
 				return agent, nil
 			}
 		}

@@ -113,3 +113,9 @@ func TestPrepare(t *testing.T) {
 	_, err = policy.ReadManifest(data, policy.Newest())
 	require.NoError(t, err)
 }
+
+func TestANewerAgentCountsAsTheNewest(t *testing.T) {
+	_, stderr, err := run("", "prepare", "--agent-version", "1.21", "--policy-dir", t.TempDir())
+	require.NoError(t, err)
+	assert.Contains(t, stderr, "counts as 1.20")
+}

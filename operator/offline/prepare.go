@@ -63,6 +63,7 @@ netreap's files are safe to start on.`,
 
 func prepare(path string, agent policy.Agent) (preparation, error) {
 	result := preparation{Narrowed: map[string]string{}}
+	agent.Starting = true
 	dir, err := policydir.Open(path)
 	if err != nil {
 		return result, err

@@ -20,6 +20,8 @@ type Endpoint struct {
 	State       string
 	Identity    uint32
 	Addresses   []string
+	// Link names the node's end of its link.
+	Link string
 	// Labels make up its identity, less those added by hand.
 	Labels []string
 	// Ignored were given to it, but the agent's filter keeps them out of the identity.
@@ -69,6 +71,7 @@ type endpointAnswer struct {
 			} `json:"realized"`
 		} `json:"labels"`
 		Networking struct {
+			Link       string `json:"interface-name"`
 			Addressing []struct {
 				IPv4 string `json:"ipv4"`
 				IPv6 string `json:"ipv6"`
@@ -89,6 +92,7 @@ func (a endpointAnswer) endpoint() Endpoint {
 	e := Endpoint{
 		ID:               a.ID,
 		State:            status.State,
+		Link:             status.Networking.Link,
 		Identity:         status.Identity.ID,
 		Ignored:          status.Labels.Derived,
 		PolicyRevision:   status.Policy.Realized.Revision,

@@ -57,7 +57,7 @@ func (u *unquoter) skipToString() error {
 		return err
 	} else if noRules.Match(head) {
 		return io.EOF
-	} else if err != nil && err != io.EOF { //nolint:errorlint // Readers never wrap it.
+	} else if err != nil && err != io.EOF {
 		return err
 	}
 	return errors.New("it does not start with the rules")

@@ -3,7 +3,10 @@ package agent
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -43,6 +46,7 @@ type Settings struct {
 	}
 	// PolicyMapSize is its --bpf-policy-map-max.
 	PolicyMapSize int
+	Network       Network
 }
 
 // TakesREST says whether the agent has PUT /policy.
@@ -54,6 +58,11 @@ type configAnswer struct {
 			Type    string            `json:"type"`
 			Options map[string]string `json:"options"`
 		} `json:"kvstoreConfiguration"`
+		Addressing struct {
+			IPv4, IPv6 struct {
+				Range string `json:"alloc-range"`
+			}
+		} `json:"addressing"`
 		Daemon struct {
 			ClusterName                  string
 			ClusterID                    uint32
@@ -88,9 +97,19 @@ type clusterAnswer struct {
 
 // Settings asks the agent.
 func (c *Client) Settings(ctx context.Context) (Settings, error) {
-	config, err := get[configAnswer](ctx, c, "/config")
+	text, err := get[json.RawMessage](ctx, c, "/config")
 	if err != nil {
 		return Settings{}, err
+	}
+	var config configAnswer
+	// The types of some fields differ between releases.
+	var untyped struct {
+		Status struct {
+			Fields map[string]json.RawMessage `json:"daemonConfigurationMap"`
+		} `json:"status"`
+	}
+	if err := errors.Join(json.Unmarshal(text, &config), json.Unmarshal(text, &untyped)); err != nil {
+		return Settings{}, fmt.Errorf("reading the agent's config: %w", err)
 	}
 	health, err := get[healthAnswer](ctx, c, "/healthz")
 	if err != nil {
@@ -129,17 +148,24 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 	if s.NodeName == "" {
 		return Settings{}, fmt.Errorf("agent %s does not know its node's name yet", s.Version)
 	}
+	var flags []string
 	if s.Features.Minor >= FirstWithDirectory {
 		// An agent from before the switch always honours enableDefaultDeny.
 		s.Features.NonDefaultDeny = daemon.EnableNonDefaultDenyPolicies == nil || *daemon.EnableNonDefaultDenyPolicies
-		err = c.readFlags(ctx, &s)
+		flags, err = c.readFlags(ctx, &s)
 	}
+	for _, text := range []string{config.Status.Addressing.IPv4.Range, config.Status.Addressing.IPv6.Range} {
+		if r, err := netip.ParsePrefix(text); err == nil {
+			s.Network.Ranges = append(s.Network.Ranges, r)
+		}
+	}
+	s.Network.read(flags, untyped.Status.Fields)
 	return s, err
 }
 
 // readFlags finds the flags that GET /config leaves out. The request is
 // heavy, but the viper-agent-config.yaml that the agent saves is empty.
-func (c *Client) readFlags(ctx context.Context, s *Settings) error {
+func (c *Client) readFlags(ctx context.Context, s *Settings) ([]string, error) {
 	flags, err := c.flags(ctx)
 	for _, setting := range flags {
 		switch flag, value, _ := strings.Cut(setting, ":"); flag {
@@ -149,5 +175,5 @@ func (c *Client) readFlags(ctx context.Context, s *Settings) error {
 			s.PolicyMapSize = policyMapSize(value)
 		}
 	}
-	return err
+	return flags, err
 }

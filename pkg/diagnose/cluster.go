@@ -33,6 +33,7 @@ func (r *run) checkCluster(ctx context.Context, stores overview.Stores) {
 	}
 	r.checkNodes(cluster)
 	r.checkIdentities(cluster.Identities)
+	r.checkPorts(ctx, stores, cluster)
 	for _, p := range cluster.Policies {
 		if p.Fault != "" && len(p.Refusals) == 0 {
 			r.find(PolicyRefused, "policy "+p.Name, p.Fault, "correct it, or use `netreap policy rollback`")
@@ -49,7 +50,7 @@ func (r *run) checkCluster(ctx context.Context, stores overview.Stores) {
 }
 
 func (r *run) checkNodes(cluster overview.Cluster) {
-	const fixSilent = "see `nomad job status netreap`, and the operator's log there"
+	const fixSilent = "see `nomad job status netreap`, and the operator's log there; `nomad job eval netreap` replaces one that has failed"
 	absent := cluster.Silent
 	reports := func(node report.Node) bool { return node.Name == r.settings.NodeName }
 	if local := r.settings.NodeName; local != "" && !slices.ContainsFunc(cluster.Reports, reports) && !slices.Contains(slices.Concat(absent, cluster.Drained), local) {
@@ -60,7 +61,7 @@ func (r *run) checkNodes(cluster overview.Cluster) {
 		absent, cluster.Leader = nil, cmp.Or(cluster.Leader, &report.Leader{})
 	}
 	for _, name := range absent {
-		r.find(OperatorNotRunning, "node "+name, "no operator reports from it, so it gets no new labels or policies", fixSilent+"; a node that is gone for good is removed in time")
+		r.find(OperatorNotRunning, "node "+name, "no operator reports from it, so it gets no new labels or policies, and nobody notices an allocation there that has lost its network", fixSilent+"; a node that is gone for good is removed in time")
 	}
 	var holds []report.Hold
 	if cluster.Leader == nil {

@@ -42,6 +42,9 @@ const (
 	CNIPlugin          Check = "cni-plugin"
 	CNIConfig          Check = "cni-config"
 	CNICheck           Check = "cni-check"
+	CNICheckOff        Check = "cni-check-off"
+	CheckCut           Check = "check-cut"
+	MappedService      Check = "mapped-service"
 	BPFFS              Check = "bpffs"
 	EndpointInit       Check = "endpoint-init"
 	ClusterName        Check = "cluster-name"
@@ -126,7 +129,7 @@ func Run(ctx context.Context, target Target, scope Scope) Report {
 	r.findFaults(r.Own)
 	agentAnswers := r.Agent != nil && r.checkAgent(ctx)
 	if scope.Node && r.Agent != nil {
-		r.checkHost(ctx)
+		r.checkHost(ctx, r.checkNomadsCheck(ctx))
 	}
 	if scope.Node && agentAnswers {
 		r.checkPolicyDir(ctx, scope.Chain)

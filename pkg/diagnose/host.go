@@ -3,9 +3,11 @@ package diagnose
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,7 +26,19 @@ const (
 
 var errContained = errors.New("this process is in a container; run `netreap doctor --local` on the host")
 
-func (r *run) checkHost(ctx context.Context) {
+// CompleteOnHost adds the checks that an operator in a container had to leave out of its report, if this process is on its host.
+func CompleteOnHost(ctx context.Context, target Target, theirs Report) Report {
+	leftOut := func(skipped string) bool { return strings.HasSuffix(skipped, errContained.Error()) }
+	if !slices.ContainsFunc(theirs.Skipped, leftOut) || target.Agent == nil || !target.Agent.Listening(ctx) {
+		return theirs
+	}
+	theirs.Skipped = slices.DeleteFunc(slices.Clone(theirs.Skipped), leftOut)
+	r := &run{Target: target, Report: theirs, counts: map[Check]int{}}
+	r.checkHost(ctx, true)
+	return r.Report
+}
+
+func (r *run) checkHost(ctx context.Context, docker bool) {
 	mounts, err := mountinfo.GetMountInfo()
 	root := slices.IndexFunc(mounts, func(m *mountinfo.MountInfo) bool { return m.MountPoint == "/" })
 	// A container or a chroot sees neither the host's mounts nor Nomad's folders.
@@ -41,11 +55,34 @@ func (r *run) checkHost(ctx context.Context) {
 	if contained && r.CNI == (nomad.CNIFolders{}) {
 		r.skip("the CNI plugin and config", errContained)
 	} else {
-		r.checkCNI(ctx)
+		r.checkCNI(ctx, docker)
 	}
 }
 
-func (r *run) checkCNI(ctx context.Context) {
+const withoutCheck = "so after a reboot each Docker group runs with no network until netreap has had it replaced"
+
+// checkNomadsCheck finds a client with Docker that cannot notice a lost network. It says whether the client has Docker.
+func (r *run) checkNomadsCheck(ctx context.Context) (docker bool) {
+	id := cmp.Or(r.NomadNodeID, r.Own.NomadID)
+	var attributes nomad.Attributes
+	err := promptly(ctx, func(ctx context.Context) (err error) {
+		if id == "" {
+			id, err = r.Nomad.LocalNode(ctx)
+		}
+		if err == nil {
+			attributes, err = r.Nomad.Attributes(ctx, id)
+		}
+		return err
+	})
+	if err != nil {
+		r.skip("whether Nomad runs CNI's CHECK", err)
+	} else if why := attributes.CNICheck(); why != nil && attributes.RunsDocker() {
+		r.find(CNICheckOff, "the Nomad client", fmt.Sprintf("it does not run CNI's CHECK, since %v, %s", why, withoutCheck), "install that, and restart the Nomad client")
+	}
+	return attributes.RunsDocker()
+}
+
+func (r *run) checkCNI(ctx context.Context, docker bool) {
 	var asked nomad.CNIFolders
 	var unknown error
 	if r.CNI.CNIPath == "" || r.CNI.CNIConfigDir == "" {
@@ -64,9 +101,13 @@ func (r *run) checkCNI(ctx context.Context) {
 		return
 	}
 	for _, network := range networks {
-		if !network.DisableCheck {
+		switch safe := slices.Contains(network.programs(), "netreap-cni") && answersCheck(ctx, path); {
+		case !network.DisableCheck && !safe:
 			r.find(CNICheck, network.file, "Nomad runs CHECK when its client restarts, and destroys an allocation's network if the agent is down just then",
-				`use a .conflist with "disableCheck": true, and restart the Nomad client`)
+				`install this release's netreap-cni with its cilium.conflist, or set "disableCheck": true in a .conflist, and restart the Nomad client`)
+		case network.DisableCheck && docker:
+			r.find(CNICheckOff, network.file, `it has "disableCheck": true, `+withoutCheck,
+				"install this release's netreap-cni, then its cilium.conflist, and restart the Nomad client")
 		}
 		for _, plugin := range network.programs() {
 			if !installed(plugin, path) {
@@ -75,6 +116,21 @@ func (r *run) checkCNI(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// answersCheck is false for a netreap-cni that hands CHECK to cilium-cni. Asked about no namespace, that fails and a newer one succeeds.
+func answersCheck(ctx context.Context, path string) bool {
+	for _, dir := range filepath.SplitList(path) {
+		if installed("netreap-cni", dir) {
+			return promptly(ctx, func(ctx context.Context) error {
+				plugin := exec.CommandContext(ctx, filepath.Join(dir, "netreap-cni"))
+				plugin.Env = []string{"CNI_COMMAND=CHECK"}
+				return plugin.Run()
+			}) == nil
+		}
+	}
+	// That it is missing is a finding of its own.
+	return true
 }
 
 // offersCNI says whether Nomad has found some CNI network on this node.
@@ -94,10 +150,13 @@ type network struct {
 func (n network) programs() (names []string) {
 	for _, plugin := range n.Plugins {
 		if names = append(names, plugin.Network.Type); plugin.Network.Type == "netreap-cni" {
-			names = append(names, "cilium-cni")
+			var entry struct{ Run string }
+			_ = json.Unmarshal(plugin.Bytes, &entry) // libcni has read it.
+			names = append(names, cmp.Or(entry.Run, "cilium-cni"))
 		}
 	}
-	return names
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (r *run) ciliumNetworks(dir string) (networks []network) {

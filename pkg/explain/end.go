@@ -73,8 +73,13 @@ func cutTo(entry types.PolicyEntry, peer member, port uint16) *types.PolicyEntry
 
 // misses is false where in doubt, as for a named port.
 func misses(p api.PortProtocol, port uint16) bool {
-	first, err := strconv.ParseUint(p.Port, 0, 16)
-	return err == nil && first != 0 && (port < uint16(first) || int32(port) > max(int32(first), p.EndPort))
+	first, last, numeric := span(p)
+	return numeric && first != 0 && (int32(port) < first || int32(port) > last)
+}
+
+func span(p api.PortProtocol) (first, last int32, numeric bool) {
+	number, err := strconv.ParseUint(p.Port, 0, 16)
+	return int32(number), max(int32(number), p.EndPort), err == nil
 }
 
 // policyMap takes the steps of Cilium's LookupFlow, and keeps the result. Each map has its own

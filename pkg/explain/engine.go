@@ -39,6 +39,8 @@ func (o Origin) String() string {
 type Engine struct {
 	entries types.PolicyEntries
 	origins []Origin
+	// settings counts the last origins, which are those of WithSetting.
+	settings int
 }
 
 // New loads policies, by name. What the newest agent cannot enforce is narrowed, as it is on a node.

@@ -54,10 +54,10 @@ func TestExplainNamesTheEntry(t *testing.T) {
 		"{endpointSelector: "+of("web")+", egress: [{toEndpoints: ["+of("db")+"], toPorts: [{ports: [{port: 5432, protocol: TCP}], rules: {http: [{path: /}]}}]}]}",
 		"{endpointSelector: "+of("db")+", ingressDeny: [{fromEndpoints: ["+of("evil")+"]}]}",
 		"{endpointSelector: "+of("evil")+", egressDeny: [{toEntities: [host]}], enableDefaultDeny: {egress: false}}")
-	assert.Equal(t, Verdict{Decision{true, []Origin{{"p1", 0, "egress", 0, true}}}, Decision{true, []Origin{{"p0", 1, "ingress", 1, false}}}},
+	assert.Equal(t, Verdict{Decision{Allowed: true, By: []Origin{{"p1", 0, "egress", 0, true}}}, Decision{Allowed: true, By: []Origin{{"p0", 1, "ingress", 1, false}}}},
 		explain(t, e, job("web"), job("db"), 5432))
 	assert.Equal(t, Verdict{}, explain(t, e, job("web"), job("db"), 22))
-	assert.Equal(t, Verdict{Decision{Allowed: true}, Decision{false, []Origin{{"p2", 0, "ingressDeny", 0, false}}}},
+	assert.Equal(t, Verdict{Decision{Allowed: true}, Decision{Allowed: false, By: []Origin{{"p2", 0, "ingressDeny", 0, false}}}},
 		explain(t, e, job("evil"), job("db"), 5432))
 	open := explain(t, e, job("db"), job("web"), 22)
 	assert.True(t, open.Allowed() && open.Egress.Default() && open.Ingress.Default())

@@ -32,6 +32,9 @@ func (e *Engine) Matrix(ctx context.Context, peers []Peer) (*Matrix, error) {
 	return access.Peers(), nil
 }
 
+// At lists the ports on which one peer may reach another, by their indexes.
+func (a *Access) At(from, to int) Ports { return a.Classes.At(int(a.Class[from]), int(a.Class[to])) }
+
 // Peers is the access between every two peers.
 func (a *Access) Peers() *Matrix {
 	if len(a.Class) == len(a.Classes.Cells) {

@@ -113,9 +113,9 @@ func TestPeersThatNoRuleTellsApartShareAClass(t *testing.T) {
 
 func TestPorts(t *testing.T) {
 	web := Ports{{"TCP", 80, 80}, {"TCP", 443, 443}}
-	assert.Equal(t, "all ports", allPorts().String())
-	assert.Equal(t, "all ports but 80/tcp, 443/tcp", allPorts().Without(web).String())
+	assert.Equal(t, "all ports", AllPorts().String())
+	assert.Equal(t, "all ports but 80/tcp, 443/tcp", AllPorts().Without(web).String())
 	assert.Equal(t, "1-79/tcp, 81-100/tcp, 80/udp", Ports{{"TCP", 1, 100}, {"UDP", 80, 80}}.Without(web).String())
-	assert.Equal(t, web, allPorts().Within(web))
-	assert.Empty(t, web.Without(allPorts()))
+	assert.Equal(t, web, AllPorts().Within(web))
+	assert.Empty(t, web.Without(AllPorts()))
 }

@@ -12,12 +12,21 @@ import (
 	"github.com/cilium/cilium/pkg/policy/types"
 )
 
-// Peer is one end of a connection. Set one of its fields.
+// Peer is one end of a connection. Set Labels or Address.
 type Peer struct {
 	// Labels are a workload's, as "source:key=value", or one reserved label such as "reserved:host".
 	Labels []string
 	// Address is outside the cluster.
 	Address netip.Addr
+	// DualStack says that the agent which judges Address has IPv6 too.
+	DualStack bool
+}
+
+// Governed says whether an endpointSelector can apply to the peer.
+func (p Peer) Governed() bool {
+	m, err := newMember(p)
+	// Labels that are no good are a workload's, and the question about it says what is wrong.
+	return m.governed || err != nil
 }
 
 // The numbers of the identities that are not reserved. A policy map is made for one peer, so they need not differ.
@@ -46,9 +55,14 @@ func newMember(peer Peer) (member, error) {
 		return member{}, errors.New("give either labels or an address")
 	}
 	set := labels.NewLabelsFromModel(peer.Labels)
-	switch reserved := identity.LookupReservedIdentityByLabels(set); {
+	reserved := identity.LookupReservedIdentityByLabels(set)
+	if set.HasRemoteNodeLabel() {
+		// Cilium's answer for a node depends on a global setting, which reading a policy changes.
+		reserved = identity.LookupReservedIdentity(identity.ReservedIdentityRemoteNode)
+	}
+	switch {
 	case peer.Address.IsValid():
-		return member{identity.NewIdentity(addressID, addressLabels(peer.Address.Unmap())), false, reservedIdentities()[identity.ReservedIdentityAggregateWorld]}, nil
+		return member{identity.NewIdentity(addressID, addressLabels(peer.Address.Unmap(), peer.DualStack)), false, reservedIdentities()[identity.ReservedIdentityAggregateWorld]}, nil
 	case slices.ContainsFunc(peer.Labels, func(l string) bool { return labels.ParseLabel(l).Key == "" }):
 		return member{}, fmt.Errorf("a label in %q has no key: write source:key=value", peer.Labels)
 	case reserved != nil:
@@ -62,10 +76,10 @@ func (m member) isPeerOf(selector types.Selector) bool {
 	return selector.Matches(m.identity.LabelArray) || m.aggregate != nil && selector.Matches(m.aggregate)
 }
 
-// addressLabels are those that an IPv4-only agent gives an IPv4 address, and a dual-stack one an IPv6 address.
-func addressLabels(address netip.Addr) labels.Labels {
+// addressLabels are those that an agent gives an address. Only a dual-stack one tells the world's two families apart.
+func addressLabels(address netip.Addr, dualStack bool) labels.Labels {
 	set := labels.GetCIDRLabels(netip.PrefixFrom(address, address.BitLen()))
-	if address.Is4() {
+	if address.Is4() && !dualStack {
 		delete(set, labels.IDNameWorldIPv4)
 		set.MergeLabels(labels.LabelWorld)
 	}

@@ -29,10 +29,10 @@ func protocols() []u8proto.U8proto { return []u8proto.U8proto{u8proto.TCP, u8pro
 type Ports []PortRange
 
 func (p Ports) String() string {
-	if slices.Equal(p, allPorts()) {
+	if slices.Equal(p, AllPorts()) {
 		return "all ports"
 	}
-	if rest := allPorts().Without(p); len(rest) < len(p)-1 {
+	if rest := AllPorts().Without(p); len(rest) < len(p)-1 {
 		return "all ports but " + rest.String()
 	}
 	words := make([]string, len(p))
@@ -42,11 +42,30 @@ func (p Ports) String() string {
 	return strings.Join(words, ", ")
 }
 
-func allPorts() (all Ports) {
+// AllPorts is every port of every protocol.
+func AllPorts() (all Ports) {
 	for _, protocol := range protocols() {
 		all = append(all, PortRange{protocol.String(), 1, math.MaxUint16})
 	}
 	return all
+}
+
+// TCP is one TCP port, or for 0 all.
+func TCP(port uint16) Ports {
+	if port == 0 {
+		return AllPorts()[:1]
+	}
+	return Ports{{u8proto.TCP.String(), port, port}}
+}
+
+// HasTCP says whether a TCP port is among them.
+func (p Ports) HasTCP(port uint16) bool {
+	return slices.ContainsFunc(p, func(r PortRange) bool { return r.First <= port && port <= r.Last && r.Protocol == "TCP" })
+}
+
+// With returns the ports that are in either.
+func (p Ports) With(other Ports) Ports {
+	return AllPorts().Without(AllPorts().Without(p).Without(other))
 }
 
 // Within returns the ports that are also in other.

@@ -35,7 +35,7 @@ const (
 func newPortSets() portSets {
 	p := portSets{byText: map[string]portsID{}, known: map[combination]portsID{}}
 	p.intern(nil)
-	p.intern(allPorts())
+	p.intern(AllPorts())
 	return p
 }
 
@@ -63,7 +63,7 @@ func (p *portSets) compute(c combination) portsID {
 	}
 	switch a, b := p.all[c.a], p.all[c.b]; c.how {
 	case union:
-		id = p.intern(allPorts().Without(allPorts().Without(a).Without(b)))
+		id = p.intern(a.With(b))
 	case intersection:
 		id = p.intern(a.Within(b))
 	case difference:

@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -119,17 +118,12 @@ func (s *Survey) pick(selector types.Selector, ofPeers bool) setID {
 		candidates = s.index.all
 	}
 	var picked []int32
-	var key []byte
 	for _, i := range candidates {
 		if m := s.members[i]; ofPeers && m.isPeerOf(selector) || !ofPeers && m.governed && selector.Matches(m.identity.LabelArray) {
-			picked, key = append(picked, i), binary.AppendUvarint(key, uint64(i))
+			picked = append(picked, i)
 		}
 	}
-	set, known := s.setsByKey[string(key)]
-	if !known {
-		set = setID(len(s.sets))
-		s.setsByKey[string(key)], s.sets = set, append(s.sets, picked)
-	}
+	set := s.intern(picked)
 	if len(candidates) > few {
 		s.tried[asked] = set
 	}

@@ -26,34 +26,47 @@ type Decision struct {
 	// By lists the entries that decided. With none, it is the default: denied
 	// where some rule selects this end in this direction, and else allowed.
 	By []Origin `json:"by,omitempty"`
+	// Setting names the node's setting that decided, where no entry did.
+	Setting string `json:"setting,omitempty"`
 }
 
 // Default says whether no entry matched.
 func (d Decision) Default() bool { return len(d.By) == 0 }
 
 // Explain decides a connection to a port. The protocol is TCP, UDP or SCTP, in either case.
-func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (Verdict, error) {
+func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (v Verdict, err error) {
+	if v.Egress, err = e.Decide(from, to, port, protocol, false); err == nil {
+		v.Ingress, err = e.Decide(to, from, port, protocol, true)
+	}
+	return v, err
+}
+
+// Decide is one half of Explain: what subject does with a connection to the peer, or with ingress from it.
+func (e *Engine) Decide(subject, peer Peer, port uint16, protocol string, ingress bool) (Decision, error) {
 	proto, err := u8proto.ParseProtocol(protocol)
 	if err != nil || !slices.Contains(protocols(), proto) {
-		return Verdict{}, fmt.Errorf("protocol %q is not supported: use tcp, udp or sctp", protocol)
+		return Decision{}, fmt.Errorf("protocol %q is not supported: use tcp, udp or sctp", protocol)
 	}
 	if port == 0 {
-		return Verdict{}, errors.New("port 0 is not allowed: use 1 to 65535")
+		return Decision{}, errors.New("port 0 is not allowed: use 1 to 65535")
 	}
-	source, err := newMember(from)
+	direction, own, other := types.EgressKey(), "source", "destination"
+	if ingress {
+		direction, own, other = types.IngressKey(), other, own
+	}
+	judge, err := newMember(subject)
 	if err != nil {
-		return Verdict{}, fmt.Errorf("the source: %w", err)
+		return Decision{}, fmt.Errorf("the %s: %w", own, err)
 	}
-	destination, err := newMember(to)
+	judged, err := newMember(peer)
 	if err != nil {
-		return Verdict{}, fmt.Errorf("the destination: %w", err)
+		return Decision{}, fmt.Errorf("the %s: %w", other, err)
 	}
-	egress, errEgress := newEnd(e.entries, source, destination, port, types.EgressKey())
-	ingress, errIngress := newEnd(e.entries, destination, source, port, types.IngressKey())
-	if err := errors.Join(errEgress, errIngress); err != nil {
-		return Verdict{}, err
+	n, err := newEnd(e.entries, judge, judged, port, direction)
+	if err != nil {
+		return Decision{}, err
 	}
-	return Verdict{e.decide(egress, proto, port), e.decide(ingress, proto, port)}, nil
+	return e.decide(n, proto, port), nil
 }
 
 func (e *Engine) decide(n end, protocol u8proto.U8proto, port uint16) Decision {
@@ -70,9 +83,13 @@ func (e *Engine) decide(n end, protocol u8proto.U8proto, port uint16) Decision {
 	slices.Sort(indexes)
 	decision := Decision{Allowed: !entry.IsDeny()}
 	for _, i := range slices.Compact(indexes) {
-		// The engine also names the allows that a deny overrode.
-		if strings.HasSuffix(e.origins[i].Section, "Deny") == entry.IsDeny() {
+		switch {
+		case strings.HasSuffix(e.origins[i].Section, "Deny") != entry.IsDeny():
+			// The engine also names the allows that a deny overrode.
+		case i < len(e.origins)-e.settings:
 			decision.By = append(decision.By, e.origins[i])
+		case decision.Default():
+			decision.Setting = e.origins[i].Policy
 		}
 	}
 	return decision

@@ -84,5 +84,8 @@ func (c Cluster) Ranges() string { return c.folder("ipam") }
 // Mirror holds a report.Variable for each Nomad Variable, as "<namespace>/<name>".
 func (c Cluster) Mirror() string { return c.folder("variables") }
 
+// MirrorRegion names the Nomad region whose variables are mirrored.
+func (c Cluster) MirrorRegion() string { return c.folder("leader") + "mirror-region" }
+
 // MirrorComplete exists once a leader has mirrored every variable.
 func (c Cluster) MirrorComplete() string { return c.Mirror() + ".complete" }

@@ -25,13 +25,22 @@ type Allocation struct {
 	DesiredStatus string
 	TaskStates    map[string]TaskState
 	ModifyIndex   uint64
+
+	NextAllocation     string
+	AllocatedResources Resources
+	NetworkStatus      NetworkStatus
 }
 
 // TaskState is what a client last reported of a task.
 type TaskState struct {
 	// State is "pending", "running" or "dead".
-	State string
+	State     string
+	StartedAt time.Time   `json:",omitzero"`
+	Events    []TaskEvent `json:",omitempty"`
 }
+
+// TaskEvent is one of a task's last few events.
+type TaskEvent struct{ Type, DisplayMessage string }
 
 // Ended says whether its client has reported that all its tasks stopped. An allocation is
 // failed as soon as one task is, while others shut down and poststop tasks run. A lost
@@ -50,9 +59,12 @@ func (a Allocation) finished() bool {
 }
 
 // LabelsCanChange says whether Nomad could still update the allocation in place with other meta.
-func (a Allocation) LabelsCanChange() bool {
+func (a Allocation) LabelsCanChange() bool { return a.CanChange() && a.Job.MetaCanMove(a.TaskGroup) }
+
+// CanChange says whether Nomad could still update the allocation in place.
+func (a Allocation) CanChange() bool {
 	stopping := a.DesiredStatus == api.AllocDesiredStatusStop || a.DesiredStatus == api.AllocDesiredStatusEvict
-	return !stopping && !a.finished() && a.Job.MetaCanMove(a.TaskGroup)
+	return !stopping && !a.finished()
 }
 
 // Allocation reads one allocation, in any namespace.

@@ -21,7 +21,7 @@ func TestEnded(t *testing.T) {
 		{"lost", "dead", false},
 		{"running", "dead", false},
 	} {
-		a := Allocation{ClientStatus: c.status, TaskStates: map[string]TaskState{"main": {"dead"}, "poststop": {c.poststop}}}
+		a := Allocation{ClientStatus: c.status, TaskStates: map[string]TaskState{"main": {State: "dead"}, "poststop": {State: c.poststop}}}
 		assert.Equal(t, c.want, a.Ended(), "%+v", c)
 	}
 	assert.True(t, Allocation{ClientStatus: "failed"}.Ended(), "no task ever started")

@@ -26,6 +26,7 @@ type Client struct {
 	api       *api.Client
 	tokenFile string
 	socket    bool
+	region    string
 }
 
 // NewClient takes its settings from NOMAD_*. A token file, if named, is read
@@ -41,23 +42,33 @@ func NewClientFor(config *api.Config, tokenFile string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the NOMAD_* settings: %w", err)
 	}
-	return &Client{api: client, tokenFile: tokenFile, socket: socket}, nil
+	return &Client{api: client, tokenFile: tokenFile, socket: socket, region: config.Region}, nil
 }
 
 // UsesSocket says whether Nomad is reached through a task's API socket, where it sets no limit on connections.
 func (c *Client) UsesSocket() bool { return c.socket }
 
+// token is empty where the client's own counts.
+func (c *Client) token() (string, error) {
+	if c.tokenFile == "" {
+		return "", nil
+	}
+	token, err := os.ReadFile(c.tokenFile)
+	if err != nil {
+		return "", fmt.Errorf("--nomad-token-file: %w", err)
+	}
+	return strings.TrimSpace(string(token)), nil
+}
+
 // read asks Nomad's leader. absent is how Nomad words a 404 for an object that
 // does not exist: a proxy's 404, or one for a hidden object, must not pass for that.
 func read[T any](ctx context.Context, c *Client, path, absent string, options api.QueryOptions) (T, uint64, error) {
 	var value T
-	if c.tokenFile != "" {
-		token, err := os.ReadFile(c.tokenFile)
-		if err != nil {
-			return value, 0, fmt.Errorf("--nomad-token-file: %w", err)
-		}
-		options.AuthToken = strings.TrimSpace(string(token))
+	token, err := c.token()
+	if err != nil {
+		return value, 0, err
 	}
+	options.AuthToken = token
 	// Nomad adds up to a sixteenth to the wait.
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+options.WaitTime*17/16)
 	defer cancel()

@@ -15,7 +15,7 @@ var ErrFiltered = errors.New("the Nomad token lacks read-job in some namespace")
 
 // MayRun lists the node's allocations that have not Ended. It is heavy: Nomad sends each with its job.
 func (c *Client) MayRun(ctx context.Context, nodeID string) ([]Allocation, error) {
-	list, _, err := read[[]Allocation](ctx, c, "/v1/node/"+url.PathEscape(nodeID)+"/allocations", "", api.QueryOptions{})
+	list, err := c.NodeAllocations(ctx, nodeID)
 	if err == nil {
 		err = c.ProbeJobs(ctx)
 	}

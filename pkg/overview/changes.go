@@ -14,14 +14,20 @@ import (
 )
 
 const (
-	// maxClasses keeps the two matrices of a Comparison within a few hundred megabytes. One class is Outside's.
-	maxClasses = 4000 + 1
+	// maxClasses keeps the two matrices of a Comparison within a few hundred megabytes.
+	maxClasses = 4000 + afterWorkloads
 	// maxListed bounds a list of changes, which grows with the square of the workloads.
 	maxListed = maxClasses * maxClasses
 )
 
-// Outside stands for the addresses outside the cluster that no CIDR or DNS rule names.
-const Outside = "outside"
+// The ends of a Change that are no workloads.
+const (
+	// Outside stands for the addresses outside the cluster that no CIDR or DNS rule names.
+	Outside = "outside"
+	// Host is the workload's own node, and RemoteNode any other.
+	Host       = "host"
+	RemoteNode = "remote-node"
+)
 
 // Change is what one workload gains and loses toward another.
 type Change struct {
@@ -31,9 +37,9 @@ type Change struct {
 	Lost   explain.Ports `json:"lost,omitempty"`
 }
 
-// Changes compares the access between workloads, and to and from Outside, under two sets of policies.
+// Changes compares the access between workloads, and to and from the nodes and Outside, under two sets of policies.
 func Changes(ctx context.Context, before, after map[string]policy.Rules, workloads []Workload) ([]Change, error) {
-	c, err := Compare(ctx, before, after, workloads)
+	c, err := Compare(ctx, before, after, workloads, NewLayout(Fleet{}))
 	if err != nil {
 		return nil, err
 	}
@@ -44,6 +50,8 @@ func Changes(ctx context.Context, before, after map[string]policy.Rules, workloa
 type Comparison struct {
 	// Pairs counts them.
 	Pairs int
+	// CutChecks pass now, and would fail.
+	CutChecks []CutCheck
 
 	names     []string
 	old, next *explain.Access
@@ -56,14 +64,14 @@ type Comparison struct {
 // classes are a workload's class under each set of policies.
 type classes struct{ old, next int32 }
 
-// Compare is Changes for a caller that may not want them all.
-func Compare(ctx context.Context, before, after map[string]policy.Rules, workloads []Workload) (*Comparison, error) {
-	c := &Comparison{names: append(distinctNames(workloads), Outside), changedFrom: map[classes]int{}}
+// Compare is Changes on nodes with their own settings, for a caller that may not want them all.
+func Compare(ctx context.Context, before, after map[string]policy.Rules, workloads []Workload, layout *Layout) (*Comparison, error) {
+	c := &Comparison{names: append(distinctNames(workloads), Outside, Host, RemoteNode), changedFrom: map[classes]int{}}
 	var both errgroup.Group
-	both.Go(func() (err error) { c.old, err = accessUnder(ctx, before, workloads); return err })
-	both.Go(func() (err error) { c.next, err = accessUnder(ctx, after, workloads); return err })
+	both.Go(func() (err error) { c.old, err = accessUnder(ctx, before, workloads, layout); return err })
+	both.Go(func() (err error) { c.next, err = accessUnder(ctx, after, workloads, layout); return err })
 	if err := both.Wait(); errors.Is(err, explain.ErrTooManyClasses) {
-		return nil, fmt.Errorf("the policies tell more than %d of the %d running workloads apart, which is too many to compare: use `netreap explain -f`", maxClasses-1, len(workloads))
+		return nil, fmt.Errorf("the policies tell more than %d of the %d running workloads apart, which is too many to compare: use `netreap explain -f`", maxClasses-afterWorkloads, len(workloads))
 	} else if err != nil {
 		return nil, err
 	}
@@ -75,11 +83,19 @@ func Compare(ctx context.Context, before, after map[string]policy.Rules, workloa
 		c.same = append(c.same, indexes[ports.String()]-1)
 	}
 	c.count()
+	host := len(workloads) + atHost
+	for i, w := range workloads {
+		if before, after := c.old.At(host, i), c.next.At(host, i); !slices.Equal(before, after) {
+			places := layout.Places(w)
+			already := cutChecks(c.names[i], places, before)
+			c.CutChecks = append(c.CutChecks, slices.DeleteFunc(cutChecks(c.names[i], places, after), func(cut CutCheck) bool { return slices.Contains(already, cut) })...)
+		}
+	}
 	return c, nil
 }
 
-func accessUnder(ctx context.Context, policies map[string]policy.Rules, workloads []Workload) (*explain.Access, error) {
-	s, err := newSurvey(workloads)
+func accessUnder(ctx context.Context, policies map[string]policy.Rules, workloads []Workload, layout *Layout) (*explain.Access, error) {
+	s, err := newSurvey(workloads, layout)
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +146,7 @@ func (c *Comparison) First(most int) ([]Change, error) {
 		from := c.classesOf(i)
 		for j := 0; j < len(c.names) && c.changedFrom[from] > 0 && len(changes) < most; j++ {
 			if to := c.classesOf(j); c.differs(from, to) {
-				was, is := c.old.Classes.At(int(from.old), int(to.old)), c.next.Classes.At(int(from.next), int(to.next))
+				was, is := c.old.At(i, j), c.next.At(i, j)
 				changes = append(changes, Change{c.names[i], c.names[j], is.Without(was), was.Without(is)})
 			}
 		}

@@ -44,7 +44,10 @@ func TestChangesAreThoseOfComparingEveryPair(t *testing.T) {
 	for _, w := range workloads {
 		peers, names = append(peers, explain.Peer{Labels: w.Labels}), append(names, w.NameAmong(workloads))
 	}
-	peers, names = append(peers, explain.Peer{Labels: []string{"reserved:world"}}), append(names, Outside)
+	for _, label := range []string{"reserved:world", "reserved:host", "reserved:remote-node"} {
+		peers = append(peers, explain.Peer{Labels: []string{label}})
+	}
+	names = append(names, Outside, Host, RemoteNode)
 	matrix := func(policies map[string]policy.Rules) *explain.Matrix {
 		engine, err := explain.New(policies)
 		require.NoError(t, err)
@@ -71,12 +74,12 @@ func TestChangesAreThoseOfComparingEveryPair(t *testing.T) {
 
 func TestComparesManyWorkloadsOfFewKinds(t *testing.T) {
 	const count = 5000
-	c, err := Compare(t.Context(), nil, map[string]policy.Rules{"closed": rulesOf(t, "{endpointSelector: {}, ingress: [{}]}")}, running(count))
+	c, err := Compare(t.Context(), nil, map[string]policy.Rules{"closed": rulesOf(t, "{endpointSelector: {}, ingress: [{}]}")}, running(count), NewLayout(Fleet{}))
 	require.NoError(t, err)
-	assert.Equal(t, (count+1)*count, c.Pairs)
+	assert.Equal(t, (count+3)*count, c.Pairs)
 	first, err := c.First(3)
 	require.NoError(t, err)
 	assert.Len(t, first, 3)
 	_, err = c.First(c.Pairs)
-	require.ErrorContains(t, err, "only 16008001 can be listed")
+	require.ErrorContains(t, err, "only 16024009 can be listed")
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-
-	"github.com/netreap/netreap/pkg/explain"
-	"github.com/netreap/netreap/pkg/policy"
 )
 
 // maxMapped bounds a Map, which grows with the square of its workloads.
@@ -24,42 +21,6 @@ type Map struct {
 	// Governing names the policies that select each workload.
 	Governing [][]string `json:"governing"`
 	Doubts    []string   `json:"doubts"`
-}
-
-func subjectsOf(workloads []Workload) explain.IndexedSubjects {
-	var subjects explain.Subjects
-	for _, w := range workloads {
-		subjects.Add(w.Labels)
-	}
-	return subjects.Indexed()
-}
-
-// survey is of some workloads, and the world after them.
-type survey struct {
-	*explain.Survey
-	subjects explain.IndexedSubjects
-}
-
-func newSurvey(workloads []Workload) (survey, error) {
-	peers := make([]explain.Peer, len(workloads), len(workloads)+1)
-	for i, w := range workloads {
-		peers[i] = explain.Peer{Labels: w.Labels}
-	}
-	s, err := explain.NewSurvey(append(peers, explain.Peer{Labels: []string{"reserved:world"}}))
-	return survey{s, subjectsOf(workloads)}, err
-}
-
-// add takes a policy, and returns the indexes of the workloads that it selects.
-func (s survey) add(name string, rules policy.Rules) ([]int, error) {
-	selected, err := s.subjects.SelectedBy(rules)
-	if err != nil {
-		return nil, fmt.Errorf("policy %q: %w", name, err)
-	}
-	// A policy that selects none of them changes no cell, and is slow to load.
-	if len(selected) == 0 {
-		return nil, nil
-	}
-	return selected, s.Add(name, rules)
 }
 
 // Map maps one namespace, or with "" all.
@@ -80,7 +41,12 @@ func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 	for range m.Workloads {
 		m.Governing = append(m.Governing, []string{})
 	}
-	reach, err := newSurvey(m.Workloads)
+	fleet, err := s.Fleet(ctx)
+	if err != nil {
+		return m, err
+	}
+	layout := NewLayout(fleet)
+	reach, err := newSurvey(m.Workloads, layout)
 	if err != nil {
 		return m, err
 	}
@@ -97,19 +63,18 @@ func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 	for _, names := range m.Governing {
 		slices.Sort(names)
 	}
-	fleet, err := s.Fleet(ctx)
-	if err != nil {
-		return m, err
-	}
-	if m.Doubts = append([]string{}, policies.Doubts(fleet)...); running > maxMapped {
+	if m.Doubts = append(append([]string{}, policies.Doubts(fleet)...), layout.Doubts()...); running > maxMapped {
 		m.Doubts = append(m.Doubts, fmt.Sprintf("only the first %d of %d workloads are shown: choose a namespace, or use `netreap explain`", maxMapped, running))
 	}
-	access, err := reach.Access(ctx, maxMapped+1)
+	access, err := reach.Access(ctx, maxMapped+afterWorkloads)
 	if err != nil {
 		return m, err
 	}
 	matrix := access.Peers()
-	m.Cells = matrix.Cells
+	shown := len(m.Workloads) + atOutside + 1
+	for _, row := range matrix.Cells[:shown] {
+		m.Cells = append(m.Cells, row[:shown])
+	}
 	for _, ports := range matrix.Ports {
 		m.Ports = append(m.Ports, ports.String())
 	}

@@ -24,6 +24,9 @@ type Workload struct {
 	Name
 	Identity uint64   `json:"identity,omitempty"`
 	Labels   []string `json:"labels"`
+	// Declared is what its job says of its ports, for one that does not run. Idle says that Nomad has that job.
+	Declared workload.Exposure `json:"-"`
+	Idle     bool              `json:"-"`
 }
 
 // NewWorkload names a label set after the labels that netreap gives.
@@ -41,6 +44,9 @@ func NewWorkload(labels []string) Workload {
 
 // NameAmong is its name, with its identity if another of all has that name too.
 func (w Workload) NameAmong(all []Workload) string {
+	if w.Idle {
+		return w.String() + " (between runs)"
+	}
 	if slices.ContainsFunc(all, func(other Workload) bool { return other.Name == w.Name && other.Identity != w.Identity }) {
 		return fmt.Sprintf("%s (identity %d)", w.Name, w.Identity)
 	}
@@ -56,6 +62,8 @@ type Identities struct {
 	Running []Workload `json:"-"`
 	// foreign are the label sets in use that are no job's.
 	foreign [][]string
+	// holders has the addresses of the nodes that hold each identity.
+	holders map[uint64][]string
 }
 
 // Identities reads the agents' allocator. It knows what runs, and with which labels, and needs no right in Nomad.
@@ -83,7 +91,7 @@ func (s Stores) Identities(ctx context.Context) (Identities, error) {
 	})
 	costly := snapshot.CostlyMeta()
 	result := Identities{
-		Allocated: uint64(len(snapshot.Identities)), Capacity: capacity,
+		Allocated: uint64(len(snapshot.Identities)), Capacity: capacity, holders: snapshot.Holders(),
 		CostlyMeta: append([]identities.MetaKey{}, costly[:min(len(costly), costliestShown)]...),
 	}
 	for _, identity := range snapshot.Used() {
@@ -94,8 +102,10 @@ func (s Stores) Identities(ctx context.Context) (Identities, error) {
 			result.Running = append(result.Running, w)
 		}
 	}
-	slices.SortFunc(result.Running, func(a, b Workload) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Identity, b.Identity))
-	})
+	slices.SortFunc(result.Running, byWorkloadName)
 	return result, nil
+}
+
+func byWorkloadName(a, b Workload) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Identity, b.Identity))
 }

@@ -24,6 +24,8 @@ type Agent struct {
 	NodeSelectorLabels  bool // --enable-node-selector-labels
 	ExtendedIPProtocols bool // --enable-extended-ip-protocols
 	NonDefaultDeny      bool // --enable-non-default-deny-policies
+	// Starting says that it will find the rules in its directory when it starts.
+	Starting bool
 }
 
 // Newest is the newest supported agent, with every flag on.
@@ -163,6 +165,10 @@ func (a Agent) refusesPeers(s section, e *Entry) string {
 
 // refusesNames refuses "**" where it would silently mean "*".
 func (a Agent) refusesNames(names []FQDN) string {
+	if a.Starting && a.Minor == 17 && len(names) > 0 {
+		// It reads its directory before it can compile a pattern.
+		return "Cilium 1.17 exits if it finds a DNS name in a rule at its start; the operator puts the rule back once the agent runs"
+	}
 	if slices.ContainsFunc(names, func(n FQDN) bool { return strings.HasPrefix(n.MatchPattern, "**") }) {
 		return a.since(19, "a matchPattern that starts with **")
 	}

@@ -64,3 +64,18 @@ func TestInvariant11APolicyMeansTheSameOrIsRefused(t *testing.T) {
 		}
 	}
 }
+
+// TestCompat shows the agent's side of this.
+func TestOnlyAStartingAgent117RefusesDNSNames(t *testing.T) {
+	for _, entry := range []string{"toFQDNs: [{matchName: a.b}]", "toPorts: [{ports: [{port: '53'}], rules: {dns: [{matchPattern: '*'}]}}]"} {
+		parsed, err := Parse([]byte("{endpointSelector: {}, egress: [{" + entry + "}]}"))
+		require.NoError(t, err)
+		for minor := OldestMinor; minor <= NewestMinor; minor++ {
+			agent := agentAt(minor)
+			require.NoError(t, parsed.Rules.Check(agent))
+			agent.Starting = true
+			assert.Equal(t, minor == 17, parsed.Rules.Check(agent) != nil, "1.%d: %s", minor, entry)
+			assert.NoError(t, parsed.Rules.Narrow(agent).Check(agent))
+		}
+	}
+}

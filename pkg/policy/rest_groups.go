@@ -59,7 +59,7 @@ func inBatches(array io.Reader, take func(first int, batch []json.RawMessage) er
 	const batchSize = 500
 	decoder := json.NewDecoder(array)
 	switch start, err := decoder.Token(); {
-	case err == io.EOF, err == nil && start == nil: //nolint:errorlint // A wrapped end is that of a broken answer.
+	case err == io.EOF, err == nil && start == nil: // A wrapped end is that of a broken answer.
 		return nil
 	case err != nil:
 		return err

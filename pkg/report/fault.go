@@ -28,6 +28,8 @@ const (
 	FaultMapFull FaultKind = "policy-map-full"
 	// FaultUnlabelled is a workload that cannot be given its labels.
 	FaultUnlabelled FaultKind = "unlabelled"
+	// FaultNoNetwork is an allocation that runs on after its network has gone.
+	FaultNoNetwork FaultKind = "no-network"
 	// FaultLockedOut is a host policy, or a setting, that cuts or would cut the node from its stores or from Nomad.
 	FaultLockedOut FaultKind = "locked-out"
 	// FaultStoreLost is an agent that cannot use its kvstore, and so takes new workloads on other nodes for strangers.
@@ -40,7 +42,7 @@ const (
 func FaultKinds() []FaultKind {
 	return []FaultKind{
 		FaultUnconfirmed, FaultRulesLost, FaultStrayRules, FaultNotEnforcing, FaultRuleVoid,
-		FaultEndpointStuck, FaultMapFull, FaultUnlabelled, FaultLockedOut, FaultStoreFull, FaultStoreLost,
+		FaultEndpointStuck, FaultMapFull, FaultUnlabelled, FaultNoNetwork, FaultLockedOut, FaultStoreFull, FaultStoreLost,
 	}
 }
 

@@ -20,6 +20,8 @@ func (k FaultKind) Outline() (cause, remedy string) {
 		return "a workload's rules do not fit in its policy map", "allow it fewer peers or ports, or raise the agent's --bpf-policy-map-max"
 	case FaultUnlabelled:
 		return "a workload cannot be given its labels", "correct its job, and run it again"
+	case FaultNoNetwork:
+		return "an allocation runs on after its network has gone, as when Docker restarts", "stop it with nomad alloc stop, unless netreap does"
 	case FaultLockedOut:
 		return "a host policy, or the lack of one, would cut the node from its stores or from Nomad", "correct the host policies"
 	case FaultStoreLost:

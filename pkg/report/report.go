@@ -40,6 +40,9 @@ type Node struct {
 	Holds        []Hold    `json:"holds,omitempty"`
 	// Identities are those of the node's workloads. With none it is empty, and it is nil from a node that does not say.
 	Identities []uint32 `json:"identities,omitzero"`
+	// Network is nil from an older node, and until the agent has been read back.
+	Network   *Network  `json:"network,omitempty"`
+	Labelling Labelling `json:"labelling,omitzero"`
 	// Faults lists some of FaultCount. Older nodes leave them out.
 	Faults     []Fault `json:"faults,omitempty"`
 	FaultCount int     `json:"faultCount,omitempty"`
@@ -143,6 +146,8 @@ type Leader struct {
 // Registration outlives the operator. It marks a Cilium node as Nomad's.
 type Registration struct {
 	NomadID string `json:"nomadID"`
+	// Region is Nomad's. Older nodes leave it out.
+	Region string `json:"region,omitempty"`
 	// ClusterID and MaxClusters are the agent's, for a leader that has none beside it.
 	ClusterID   uint32 `json:"clusterID,omitempty"`
 	MaxClusters uint32 `json:"maxClusters,omitempty"`

@@ -41,7 +41,9 @@ func TestAPolicyIsReadWholeFromScatteredRules(t *testing.T) {
 
 	quoted, err := json.Marshal(string(listed.JSON()))
 	require.NoError(t, err)
-	sink := sinkOf(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintf(w, `{"policy":%s,"revision":2}`, quoted) })
+	sink := sinkOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"policy":%s,"revision":2}`, quoted)
+	})
 	sink.Set("scattered", slices.Concat(first, last).JSON())
 	held, err := sink.Read(t.Context())
 	require.NoError(t, err)

@@ -25,7 +25,7 @@ const (
 	KeyGroup     = "nomad.task_group_id"
 )
 
-// Job is the part of a Nomad job that labels come from, under Nomad's JSON names.
+// Job is the part of a Nomad job that netreap reads, under Nomad's JSON names.
 type Job struct {
 	ID               string
 	ParentID         string
@@ -33,18 +33,24 @@ type Job struct {
 	Meta             map[string]string
 	TaskGroups       []Group
 	ParameterizedJob *Parameters
+	Type             string `json:",omitempty"`
+	// Periodic is set for a job that Nomad runs on a schedule.
+	Periodic *struct{} `json:",omitempty"`
 }
 
 // Group is a task group.
 type Group struct {
-	Name  string
-	Meta  map[string]string
-	Tasks []Task
+	Name     string
+	Meta     map[string]string
+	Tasks    []Task
+	Networks []Network `json:",omitempty"`
+	Services []Service `json:",omitempty"`
 }
 
 // Task is a task. Its meta gives no labels, since a group's tasks share one endpoint.
 type Task struct {
-	Meta map[string]string
+	Meta     map[string]string
+	Services []Service `json:",omitempty"`
 }
 
 // Parameters name the meta that each dispatch of a job may set.
@@ -68,6 +74,15 @@ type Result struct {
 	LeftOut []string
 	// Filtered are the meta keys that Options left out.
 	Filtered []string
+}
+
+// NextRun is the job as Nomad would next start it. A periodic or parameterized one runs only as a
+// child, whose ID no selector can name, so that any will do.
+func (j Job) NextRun() Job {
+	if j.ParentID == "" && (j.Periodic != nil || j.ParameterizedJob != nil) {
+		j.ID, j.ParentID = j.ID+"/next", j.ID
+	}
+	return j
 }
 
 // Labels derives the labels of a group's allocations.

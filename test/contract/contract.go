@@ -72,6 +72,9 @@ func (n Node) testNomad(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, allocation.NodeID, local)
 	require.NoError(t, n.Nomad.CheckNode(t.Context(), local))
+	region, err := n.Nomad.Region(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "global", region)
 
 	_, err = n.Nomad.Allocation(t.Context(), absentID)
 	require.ErrorIs(t, err, nomad.ErrNotFound)

@@ -181,7 +181,7 @@ func TestInvariant8ANodesCostFollowsItsOwnWork(t *testing.T) {
 	s.restartOperator("--role=node")
 	s.awaitVerdicts(true, true)
 	s.awaitCurrent()
-	require.ElementsMatch(t, []string{"/v1/agent/self", "/v1/allocation/" + s.web, "/v1/allocation/" + s.friend, "/v1/allocation/" + s.stranger}, s.Nomad.Requests())
+	require.ElementsMatch(t, []string{"/v1/agent/self", "/v1/regions", "/v1/allocation/" + s.web, "/v1/allocation/" + s.friend, "/v1/allocation/" + s.stranger}, s.Nomad.Requests())
 	candidates, _, err := s.kv.List(t.Context(), cluster.Election())
 	require.NoError(t, err)
 	require.Empty(t, candidates, "--role node never campaigns")

@@ -151,6 +151,8 @@ func (n *Nomad) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = answer.Encode(allocation)
 	case isAllocation:
 		http.Error(w, "alloc not found", http.StatusNotFound)
+	case r.URL.Path == "/v1/regions":
+		_ = answer.Encode([]string{"global"})
 	case r.URL.Path == "/v1/agent/self":
 		_ = answer.Encode(object{"stats": object{"client": object{"node_id": NodeID}}})
 	case r.URL.Path == "/v1/node/"+NodeID:

@@ -199,6 +199,11 @@ func (c *Counter) selecting(set labelSet) (rules []*rule) {
 	return rules
 }
 
+// ClosesIngress says whether the policies make a workload with those labels drop what no rule lets in.
+func (c *Counter) ClosesIngress(labels []string) bool {
+	return slices.ContainsFunc(c.selecting(parseLabels(labels)), func(r *rule) bool { return r.closesIngress })
+}
+
 func (g *grant) byLabels() bool { return !g.everyone && len(g.workloads) > 0 }
 
 // Usage counts the map of a workload with those labels.

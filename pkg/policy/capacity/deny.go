@@ -21,9 +21,16 @@ const description = "The policy map of this workload is full (%d, %d)"
 // identity, and so its place in other workloads' rules.
 func (i Isolation) Rules(agent policy.Agent) (rules policy.Rules) {
 	all := []policy.Entity{"all"}
+	if len(i.isolated) == 0 {
+		return nil
+	}
+	var others [][]string
+	for _, key := range slices.Sorted(maps.Keys(i.others)) {
+		others = append(others, i.others[key])
+	}
 	for _, key := range slices.Sorted(maps.Keys(i.isolated)) {
 		w := i.isolated[key]
-		if subject := i.singleOut(parseLabels(w.labels), agent); len(subject.Terms()) > 0 {
+		if subject := SingleOut(w.labels, others, agent); len(subject.Terms()) > 0 {
 			rules = append(rules, policy.Rule{
 				EndpointSelector: &subject, Description: fmt.Sprintf(description, w.failedAt, i.limit),
 				IngressDeny: []policy.Entry{{FromEntities: all}}, EgressDeny: []policy.Entry{{ToEntities: all}},
@@ -33,8 +40,9 @@ func (i Isolation) Rules(agent policy.Agent) (rules policy.Rules) {
 	return rules
 }
 
-// singleOut selects a label set, and none of the node's other workloads that any selector can tell from it.
-func (i Isolation) singleOut(set labelSet, agent policy.Agent) (subject policy.Selector) {
+// SingleOut selects a label set, and none of the others that a selector on that agent can tell from it.
+func SingleOut(labels []string, others [][]string, agent policy.Agent) (subject policy.Selector) {
+	set := parseLabels(labels)
 	subject.MatchLabels = map[string]string{}
 	for _, l := range set {
 		if key, value := l.selectable(agent); value {
@@ -43,8 +51,8 @@ func (i Isolation) singleOut(set labelSet, agent policy.Agent) (subject policy.S
 			subject.MatchExpressions = append(subject.MatchExpressions, policy.Expression{Key: l.name(), Operator: policy.Exists})
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(i.others)) {
-		if other := parseLabels(i.others[key]); newSelector(subject).matches(other) {
+	for _, labels := range others {
+		if other := parseLabels(labels); newSelector(subject).matches(other) {
 			subject.MatchExpressions = append(subject.MatchExpressions, apart(set, other, agent)...)
 		}
 	}

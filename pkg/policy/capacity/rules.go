@@ -32,6 +32,7 @@ type rule struct {
 	policy          string
 	subject         selector
 	ingress, egress side
+	closesIngress   bool
 }
 
 // side is one direction of a rule.
@@ -72,6 +73,7 @@ func newRules(id string, rules policy.Rules, minor int) (out []*rule) {
 			continue
 		}
 		compiled := &rule{policy: id, subject: newSelector(*r.EndpointSelector)}
+		compiled.closesIngress = len(r.Ingress)+len(r.IngressDeny) > 0 && (r.EnableDefaultDeny.Ingress == nil || *r.EnableDefaultDeny.Ingress)
 		compiled.ingress.add(r.Ingress, allowed, minor)
 		compiled.ingress.add(r.IngressDeny, denied, minor)
 		compiled.egress.add(r.Egress, allowed, minor)

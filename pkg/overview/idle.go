@@ -1,0 +1,49 @@
+package overview
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// Idle lists the workloads that Nomad may start with no new version of their job, such as the next run of a periodic one.
+func Idle(ctx context.Context, client *nomad.Client, fleet Fleet, running []Workload) (idle []Workload, err error) {
+	var labelling report.Labelling
+	for i, node := range fleet.Reports {
+		if i > 0 && (node.Labelling.ShareRuns != labelling.ShareRuns || !slices.Equal(node.Labelling.Patterns, labelling.Patterns)) {
+			return nil, errors.New("the nodes differ in --labels or --share-run-identity")
+		}
+		if labelling = node.Labelling; labelling.File {
+			return nil, fmt.Errorf("their labels depend on a --label-prefix-file on %s", node.Name)
+		}
+	}
+	options := workload.Options{ShareRuns: labelling.ShareRuns}
+	if options.Filter, err = workload.NewFilter(labelling.Patterns, ""); err != nil {
+		return nil, err
+	}
+	runs := map[Name]bool{}
+	for _, w := range running {
+		runs[Name{Namespace: w.Namespace, Job: w.Job}] = true
+	}
+	jobs, err := client.IdleJobs(ctx, func(namespace, id string) bool { return runs[Name{Namespace: namespace, Job: id}] })
+	if err != nil {
+		return nil, err
+	}
+	for _, job := range jobs {
+		for _, group := range job.TaskGroups {
+			// A group whose meta is too large gets no labels, and so no access.
+			if result, err := workload.Labels(job.NextRun(), group.Name, options); err == nil && job.UsesCNI(group.Name) {
+				idle = append(idle, Workload{
+					Name: Name{job.Namespace, job.ID, group.Name}, Labels: result.Labels, Declared: job.Exposure(group.Name, nil), Idle: true,
+				})
+			}
+		}
+	}
+	slices.SortFunc(idle, byWorkloadName)
+	return idle, nil
+}

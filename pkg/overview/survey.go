@@ -1,0 +1,101 @@
+package overview
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/explain/ways"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/report"
+)
+
+func subjectsOf(workloads []Workload) explain.IndexedSubjects {
+	var subjects explain.Subjects
+	for _, w := range workloads {
+		subjects.Add(w.Labels)
+	}
+	return subjects.Indexed()
+}
+
+// A survey's peers after its workloads, by their distance from the last of those.
+const (
+	atOutside = iota
+	atHost
+	atRemoteNode
+	afterWorkloads
+)
+
+// survey is of some workloads, and after them the world, a workload's own node and any other.
+type survey struct {
+	*explain.Survey
+	subjects explain.IndexedSubjects
+}
+
+// newSurvey starts with what the nodes' settings do. Where a workload's nodes differ, the strictest counts.
+func newSurvey(workloads []Workload, layout *Layout) (survey, error) {
+	peers := make([]explain.Peer, len(workloads), len(workloads)+afterWorkloads)
+	for i, w := range workloads {
+		peers[i] = explain.Peer{Labels: w.Labels}
+	}
+	for _, label := range []string{"reserved:world", ways.LabelHost, ways.LabelRemoteNode} {
+		peers = append(peers, explain.Peer{Labels: []string{label}})
+	}
+	s, err := explain.NewSurvey(peers)
+	if err != nil {
+		return survey{}, err
+	}
+	var closed []int
+	// admitting has the workloads that let the host in on the same ports, by the text of those.
+	admitting, ports := map[string][]int{}, map[string]explain.Ports{}
+	if slices.ContainsFunc(layout.Nodes, func(n *ways.Node) bool {
+		return n.Enforcement == report.EnforceAlways || n.AllowLocalhost || n.AllowChecks
+	}) {
+		for i, w := range workloads {
+			places := layout.Places(w)
+			if slices.ContainsFunc(places, func(p ways.Place) bool { return p.Node.Enforcement == report.EnforceAlways }) {
+				closed = append(closed, i)
+			}
+			if open := openToHost(places); len(open) > 0 {
+				admitting[open.String()], ports[open.String()] = append(admitting[open.String()], i), open
+			}
+		}
+	}
+	s.Close(closed)
+	for _, key := range slices.Sorted(maps.Keys(admitting)) {
+		s.Admit(len(workloads)+atHost, admitting[key], ports[key])
+	}
+	return survey{s, subjectsOf(workloads)}, nil
+}
+
+// openToHost lists the ports on which the settings of a workload's nodes let them in.
+func openToHost(places []ways.Place) (open explain.Ports) {
+	if len(places) > 0 && !slices.ContainsFunc(places, func(p ways.Place) bool { return !p.Node.AllowLocalhost }) {
+		return explain.AllPorts()
+	}
+	for _, p := range places {
+		if len(p.Checks) > 0 && !p.Node.AllowChecks && !p.Node.AllowLocalhost {
+			return nil
+		}
+		for _, check := range p.Checks {
+			if check.Port != 0 {
+				open = open.With(explain.TCP(check.Port))
+			}
+		}
+	}
+	return open
+}
+
+// add takes a policy, and returns the indexes of the workloads that it selects.
+func (s survey) add(name string, rules policy.Rules) ([]int, error) {
+	selected, err := s.subjects.SelectedBy(rules)
+	if err != nil {
+		return nil, fmt.Errorf("policy %q: %w", name, err)
+	}
+	// A policy that selects none of them changes no cell, and is slow to load.
+	if len(selected) == 0 {
+		return nil, nil
+	}
+	return selected, s.Add(name, rules)
+}

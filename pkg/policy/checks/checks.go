@@ -1,0 +1,100 @@
+// Package checks makes the rules that let a node reach the ports of its workloads' health checks. It does no I/O.
+package checks
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/capacity"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// ID is that of the policy which a node makes of these rules. No stored policy has it.
+const ID = "store:netreap-checks"
+
+// Workload is an allocation on the node.
+type Workload struct {
+	Labels []string
+	Checks []workload.CheckedPort
+	// Unread says that its checks are not known, so that it keeps what it has.
+	Unread bool
+}
+
+// Node is what the rules are made for.
+type Node struct {
+	Agent     policy.Agent
+	Workloads []Workload
+	// Held are the rules that the node has now.
+	Held policy.Rules
+	// Closed says whether a workload drops what no rule lets in. It is asked only for an agent
+	// without enableDefaultDeny, on which a rule for an open workload would close it.
+	Closed func(labels []string) bool
+}
+
+// Rules has one for each set of labels. Allocations with the same labels cannot be told apart, so they share their ports.
+func Rules(node Node) (rules policy.Rules) {
+	ports, sets := map[string][]uint16{}, map[string][]string{}
+	for _, w := range node.Workloads {
+		key := strings.Join(slices.Sorted(slices.Values(w.Labels)), ";")
+		sets[key] = w.Labels
+		for _, check := range w.Checks {
+			ports[key] = append(ports[key], check.Port)
+		}
+		if w.Unread {
+			ports[key] = append(ports[key], heldPorts(node.Held, w.Labels)...)
+		}
+	}
+	keys := slices.Sorted(maps.Keys(sets))
+	for _, key := range keys {
+		entry, needed := Allow(ports[key])
+		if !needed || !node.Agent.NonDefaultDeny && !node.Closed(sets[key]) {
+			continue
+		}
+		var others [][]string
+		for _, other := range keys {
+			if other != key {
+				others = append(others, sets[other])
+			}
+		}
+		subject := capacity.SingleOut(sets[key], others, node.Agent)
+		if len(subject.Terms()) == 0 {
+			continue
+		}
+		rule := policy.Rule{EndpointSelector: &subject, Ingress: []policy.Entry{entry}, Description: "Health checks from the host"}
+		if node.Agent.NonDefaultDeny {
+			rule.EnableDefaultDeny.Ingress = new(false)
+		}
+		rules = append(rules, rule)
+	}
+	return rules
+}
+
+// Allow is the entry that lets the host reach those TCP ports. It is not needed if none is known.
+func Allow(ports []uint16) (entry policy.Entry, needed bool) {
+	entry.FromEntities = []policy.Entity{"host"}
+	for _, port := range slices.Compact(slices.Sorted(slices.Values(ports))) {
+		if port != 0 {
+			// A list of ports holds only 40, and a list of lists any number.
+			entry.ToPorts = append(entry.ToPorts, policy.PortRule{Ports: []policy.Port{{Port: strconv.Itoa(int(port)), Protocol: "TCP"}}})
+		}
+	}
+	return entry, len(entry.ToPorts) > 0
+}
+
+func heldPorts(held policy.Rules, labels []string) (ports []uint16) {
+	for _, rule := range held {
+		if rule.EndpointSelector == nil || len(rule.Ingress) == 0 || !rule.EndpointSelector.Matches(labels...) {
+			continue
+		}
+		for _, list := range rule.Ingress[0].ToPorts {
+			for _, port := range list.Ports {
+				number, _ := strconv.ParseUint(port.Port, 10, 16) // Allow wrote it.
+				ports = append(ports, uint16(number))
+			}
+		}
+	}
+	return ports
+}
