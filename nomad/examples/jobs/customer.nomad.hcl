@@ -11,7 +11,7 @@ job "customer" {
 
       config {
         image = "busybox:1"
-        args  = ["sh", "-c", "while sleep 3; do wget -q -T 2 -O - http://$SHOP/; done"]
+        args  = ["sh", "-c", "while sleep 3; do timeout 2 wget -q -O - http://$SHOP/; done"]
       }
 
       template {
