@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, faults, bench]
+  build-tags: [e2e, faults, bench, compat]
 
 linters:
   default: standard

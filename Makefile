@@ -2,10 +2,10 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 PREFIX ?= /usr/local
 CNI_DIR ?= /opt/cni/bin
 LDFLAGS := -s -w -X github.com/netreap/netreap/pkg/version.version=$(VERSION)
-TAGS := e2e,faults,bench
+TAGS := e2e,faults,bench,compat
 export CGO_ENABLED := 0
 
-.PHONY: build install dist demo test race lint e2e faults bench lab-up lab-down
+.PHONY: build install dist demo test race lint e2e compat faults bench lab-up lab-down
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/netreap ./operator
@@ -37,6 +37,11 @@ lint:
 # -p 1 keeps the two packages' labs from running at once.
 e2e:
 	go test -tags e2e -count=1 -p 1 -v -timeout 90m -run '$(RUN)' ./test/e2e ./test/lab
+
+# LABS is how many labs run at once.
+LABS ?= 2
+compat:
+	go test -tags e2e,compat -count=1 -v -parallel $(LABS) -timeout 180m -run '^TestCompat$$/$(RUN)' ./test/e2e
 
 faults:
 	go test -tags faults -count=1 -v -timeout 180m -run '$(RUN)' ./test/faults

@@ -25,22 +25,29 @@ import (
 func TestCNI(t *testing.T) {
 	for _, agent := range []lab.Version{lab.Cilium120, lab.Cilium115} {
 		t.Run(string(agent), func(t *testing.T) {
-			flags := []string{"--enable-hubble"}
-			if agent == lab.Cilium115 {
-				// docs/cni.md has the reason.
-				flags = append(flags, "--policy-trigger-interval=10ms")
-			}
-			s := startSite(t, lab.Options{Agent: agent, AgentFlags: flags}, inEtcd)
-			s.step(t, "first-connection", s.testFirstConnection)
-			s.step(t, "mapped-port", s.testMappedPort)
-			s.step(t, "forged-arguments", s.testForgedArguments)
-			s.step(t, "store-away", s.testBirthWithoutStore)
-			if agent == lab.Cilium120 {
-				s.step(t, "operator-away", s.testOperatorAway)
-				s.step(t, "client-restart", s.testClientRestartAlone)
-				s.step(t, "fail-instead", s.testFailInstead)
-			}
+			s := startSite(t, lab.Options{Agent: agent, AgentFlags: flagsForFirstPackets(agent)}, inEtcd)
+			s.testPlugin(t)
+			s.step(t, "fail-instead", s.testFailInstead)
 		})
+	}
+}
+
+// flagsForFirstPackets are explained in docs/cni.md.
+func flagsForFirstPackets(agent lab.Version) []string {
+	if agent.Minor() <= 16 {
+		return []string{"--enable-hubble", "--policy-trigger-interval=10ms"}
+	}
+	return []string{"--enable-hubble"}
+}
+
+func (s *site) testPlugin(t *testing.T) {
+	s.step(t, "first-connection", s.testFirstConnection)
+	s.step(t, "mapped-port", s.testMappedPort)
+	s.step(t, "forged-arguments", s.testForgedArguments)
+	s.step(t, "store-away", s.testBirthWithoutStore)
+	if s.Options().Agent.ReadsDirectory() {
+		s.step(t, "operator-away", s.testOperatorAway)
+		s.step(t, "client-restart", s.testClientRestartAlone)
 	}
 }
 
@@ -60,12 +67,7 @@ func (s *site) runSpec(t *testing.T, job lab.Job, change func(*nomad.TaskGroup))
 
 // connectFirst makes a connection, which it keeps open, the first thing that a group's task does.
 func connectFirst(to netip.AddrPort) func(*nomad.TaskGroup) {
-	return func(group *nomad.TaskGroup) {
-		task := group.Tasks[0]
-		script := fmt.Sprintf(`(exec 3<>/dev/tcp/%s/%d && exec sleep infinity) & exec "$0" "$@"`, to.Addr(), to.Port())
-		task.SetConfig("args", append([]string{"-c", script, task.Config["command"].(string)}, task.Config["args"].([]string)...))
-		task.SetConfig("command", "/bin/bash")
-	}
+	return func(group *nomad.TaskGroup) { group.Tasks[0].Env = map[string]string{"CONNECT_FIRST": to.String()} }
 }
 
 // firstPacketPassed reads the fate of connectFirst's first SYN from the kernel's counters.
@@ -180,7 +182,7 @@ func (s *site) testBirthWithoutStore(t *testing.T) {
 func (s *site) testOperatorAway(t *testing.T) {
 	ctx, node := t.Context(), s.Nodes[0]
 	require.NoError(t, s.StopOperator(ctx))
-	defer func() { require.NoError(t, s.RunOperator(ctx)) }()
+	defer func() { require.NoError(t, s.RunOperator(ctx, s.args...)) }()
 	jobs := make([]lab.Job, 30)
 	for i := range jobs {
 		jobs[i] = lab.Job{ID: fmt.Sprint("queued-", i), Node: node}
@@ -197,7 +199,7 @@ func (s *site) testOperatorAway(t *testing.T) {
 	}
 	requireVerdicts(t, shut...)
 
-	require.NoError(t, s.RunOperator(ctx))
+	require.NoError(t, s.RunOperator(ctx, s.args...))
 	awaitVerdicts(t, open...)
 	for _, alloc := range allocs {
 		require.Contains(t, endpointStatus(t, alloc).Identity.Labels, "netreap:nomad.job_id="+alloc.Job)
@@ -221,17 +223,26 @@ func (s *site) testClientRestartAlone(t *testing.T) {
 	ctx, node, before := t.Context(), s.web.Node, s.web
 	s.put(t, "restart", ruleList(allowRule("web", "friend", portA)))
 	awaitVerdicts(t, s.onlyFriend(portA)...)
+	mapped := s.runSpec(t, lab.Job{ID: "flushed", Node: node}, func(group *nomad.TaskGroup) {
+		group.Networks[0].DynamicPorts = []nomad.Port{{Label: "http", To: int(portA)}}
+	})[0]
+	awaitVerdicts(t, passes(s.stranger, mapped, portA))
+	// A firewall's reload does this.
+	shellOn(t, node.Host, "iptables -w -t nat -F CNI-HOSTPORT-DNAT")
 	require.NoError(t, s.StopOperator(ctx))
 	require.NoError(t, node.Agent.Kill())
-	holdVerdicts(t, s.onlyFriend(portA), func() {
+	holdVerdicts(t, append(s.onlyFriend(portA), passes(s.stranger, mapped, portA)), func() {
 		require.NoError(t, node.NomadClient.Restart(ctx))
 		// A task takes a signal only once its restored allocation has passed the network hook.
 		awaitThat(t, "the restored task", func() error {
-			return s.Nomad.Allocations().Signal(&nomad.Allocation{ID: before.ID}, nil, "server", "SIGCONT")
+			signal := func(id string) error {
+				return s.Nomad.Allocations().Signal(&nomad.Allocation{ID: id}, nil, "server", "SIGCONT")
+			}
+			return errors.Join(signal(before.ID), signal(mapped.ID))
 		})
 	})
 	require.NoError(t, node.Agent.Start(ctx))
-	require.NoError(t, s.RunOperator(ctx))
+	require.NoError(t, s.RunOperator(ctx, s.args...))
 	s.findCast(t)
 	require.Equal(t, before, s.web)
 	awaitVerdicts(t, s.onlyFriend(portA)...)
@@ -257,7 +268,7 @@ func (s *site) testFailInstead(t *testing.T) {
 		t.Log(status[strings.Index(status, "Recent Events"):])
 		return nil
 	})
-	require.NoError(t, s.RunOperator(ctx))
+	require.NoError(t, s.RunOperator(ctx, s.args...))
 	allocs, err := s.Allocs(ctx, job)
 	require.NoError(t, err)
 	requireBornLabelled(t, allocs[0])

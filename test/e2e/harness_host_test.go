@@ -27,15 +27,6 @@ func shellOn(t *testing.T, host *lab.Host, script string) string {
 	return out
 }
 
-// ownSystemDirs gives a host its own /etc, /opt and /usr to install into. Call it after each boot.
-func ownSystemDirs(t *testing.T, host *lab.Host) {
-	t.Helper()
-	shellOn(t, host, `for d in etc opt usr; do
-mkdir -p /var/lib/own/$d/{upper,work}
-mount -t overlay overlay -o lowerdir=/$d,upperdir=/var/lib/own/$d/upper,workdir=/var/lib/own/$d/work /$d
-done`)
-}
-
 func installFile(t *testing.T, host *lab.Host, path, text string) {
 	t.Helper()
 	require.NoError(t, os.MkdirAll(filepath.Dir(host.Path(path)), 0o755))

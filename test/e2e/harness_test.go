@@ -29,6 +29,8 @@ const (
 type site struct {
 	*lab.Lab
 	home policyHome
+	// args are the operator's.
+	args []string
 	// consulPolicyID is the ACL policy of the operator's Consul token.
 	consulPolicyID string
 
@@ -43,7 +45,7 @@ type site struct {
 
 func startSite(t *testing.T, opts lab.Options, home policyHome, args ...string) *site {
 	t.Helper()
-	s := &site{Lab: lab.Start(t, opts), home: home, canaryPort: 20000, written: map[string]bool{}}
+	s := &site{Lab: lab.Start(t, opts), home: home, args: args, canaryPort: 20000, written: map[string]bool{}}
 	if home == inConsul {
 		s.useConsulToken(t)
 	}

@@ -20,30 +20,32 @@ func TestTraffic(t *testing.T) {
 		args     []string
 	}{
 		{"1.20-etcd", lab.Options{ClusterName: "blue"}, inEtcd, nil},
+		{"1.20-docker", lab.Options{Docker: true}, inEtcd, []string{shortLease}},
 		{"1.20-consul-policies", lab.Options{WithConsul: true, CNIConfig: lab.PlainCNI}, inConsul,
 			[]string{shortLease, "--policy-store=consul", "--policy-store-opts=consul.address=" + lab.ConsulAddr}},
 		{"1.20-variables", lab.Options{NomadACL: true}, inVariables, []string{shortLease, "--nomad-variables"}},
 		{"1.15-consul", lab.Options{Agent: lab.Cilium115, KVStore: lab.Consul, ClusterName: "green"}, inConsul, []string{shortLease}},
 		{"1.15-etcd", lab.Options{Agent: lab.Cilium115, CNIConfig: lab.PlainCNI}, inEtcd, []string{shortLease}},
 	} {
-		t.Run(c.name, func(t *testing.T) {
-			s := startSite(t, c.opts, c.policies, c.args...)
-			s.step(t, "labels", s.testLabels)
-			s.step(t, "policy", s.testPolicyLife)
-			s.step(t, "deny", s.testDeny)
-			s.step(t, "rewrite", s.testRewrite)
-			if c.policies == inVariables {
-				s.step(t, "team", s.testTeamVariables)
-			} else {
-				s.step(t, "keys", s.testKeys)
-			}
-			if c.policies == inConsul {
-				s.step(t, "lost-right", s.testConsulLostRight)
-			}
-			s.step(t, "bad-policies", s.testBadPolicies)
-			s.step(t, "leader", s.testLeaderKilled)
-			s.step(t, "reboot", s.testReboot)
-			s.step(t, "new-node", s.testNewNodeWithoutStore)
-		})
+		t.Run(c.name, func(t *testing.T) { startSite(t, c.opts, c.policies, c.args...).testTraffic(t) })
 	}
+}
+
+func (s *site) testTraffic(t *testing.T) {
+	s.step(t, "labels", s.testLabels)
+	s.step(t, "policy", s.testPolicyLife)
+	s.step(t, "deny", s.testDeny)
+	s.step(t, "rewrite", s.testRewrite)
+	if s.home == inVariables {
+		s.step(t, "team", s.testTeamVariables)
+	} else {
+		s.step(t, "keys", s.testKeys)
+	}
+	if s.home == inConsul {
+		s.step(t, "lost-right", s.testConsulLostRight)
+	}
+	s.step(t, "bad-policies", s.testBadPolicies)
+	s.step(t, "leader", s.testLeaderKilled)
+	s.step(t, "reboot", s.testReboot)
+	s.step(t, "new-node", s.testNewNodeWithoutStore)
 }

@@ -26,29 +26,36 @@ import (
 // 1.15 gives when it is handed the same text directly.
 func TestMeaning(t *testing.T) {
 	var reference map[string]verdictTable
-	compare := func(t *testing.T, got map[string]verdictTable) {
-		require.NotEmpty(t, reference, "there is no reference to compare with")
-		for _, f := range peerForms() {
-			var differences []string
-			for probe, want := range reference[f.name] {
-				if got[f.name][probe] != want {
-					differences = append(differences, fmt.Sprintf("%v passes: %t", probe, !want))
-				}
-			}
-			slices.Sort(differences)
-			assert.Empty(t, differences, "%s differs from the reference", f.name)
-		}
+	t.Run("reference", func(t *testing.T) { reference = measureReference(t) })
+	for _, agent := range []lab.Version{lab.Cilium115, lab.Cilium120} {
+		t.Run(string(agent), func(t *testing.T) {
+			b := startSite(t, lab.Options{Agent: agent}, inEtcd).startBench(t)
+			compareMeaning(t, reference, b.measure(t, b.putInStore))
+		})
 	}
-	t.Run("1.15", func(t *testing.T) {
-		b := startBench(t, lab.Cilium115)
-		reference = b.measure(t, b.putOnAgent)
-		requireBothVerdicts(t, reference)
-		compare(t, b.measure(t, b.putInStore))
-	})
-	t.Run("1.20", func(t *testing.T) {
-		b := startBench(t, lab.Cilium120)
-		compare(t, b.measure(t, b.putInStore))
-	})
+}
+
+func measureReference(t *testing.T) map[string]verdictTable {
+	t.Helper()
+	b := startSite(t, lab.Options{Agent: lab.Cilium115}, inEtcd).startBench(t)
+	reference := b.measure(t, b.putOnAgent)
+	requireBothVerdicts(t, reference)
+	return reference
+}
+
+func compareMeaning(t *testing.T, reference, got map[string]verdictTable) {
+	t.Helper()
+	require.NotEmpty(t, reference, "there is no reference to compare with")
+	for _, f := range peerForms() {
+		var differences []string
+		for probe, want := range reference[f.name] {
+			if got[f.name][probe] != want {
+				differences = append(differences, fmt.Sprintf("%v passes: %t", probe, !want))
+			}
+		}
+		slices.Sort(differences)
+		assert.Empty(t, differences, "%s differs from the reference", f.name)
+	}
 }
 
 // trial is a connection between a placement's subject and a peer.
@@ -84,9 +91,8 @@ type formBench struct {
 	peers    map[string]lab.Party
 }
 
-func startBench(t *testing.T, agent lab.Version) *formBench {
+func (s *site) startBench(t *testing.T) *formBench {
 	t.Helper()
-	s := startSite(t, lab.Options{Agent: agent}, inEtcd)
 	job := lab.Job{ID: "subjects", Node: s.Nodes[1]}
 	for _, p := range allPlacements() {
 		job.Groups = append(job.Groups, lab.Group{Name: p.String()})

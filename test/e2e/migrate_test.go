@@ -194,7 +194,7 @@ func (s *olderSite) refit(t *testing.T, change func(*lab.Node)) {
 	for _, node := range s.Nodes {
 		require.NoError(t, node.PowerOff())
 		require.NoError(t, node.PowerOn(ctx))
-		ownSystemDirs(t, node.Host)
+		require.NoError(t, node.OwnSystemDirs(t.Context()))
 		change(node)
 		require.NoError(t, node.Launch())
 	}
@@ -207,7 +207,7 @@ func (s *olderSite) refit(t *testing.T, change func(*lab.Node)) {
 }
 
 func (s *olderSite) testToEtcd(t *testing.T) {
-	ownSystemDirs(t, s.Hub)
+	require.NoError(t, s.Hub.OwnSystemDirs(t.Context()))
 	etcd := startShippedEtcd(t, s.Lab, s.Hub)
 	s.author(t, "netreap policy copy --to-store etcd --to-store-opts etcd.config=/etc/author/etcd.yaml")
 	s.refit(t, func(node *lab.Node) { etcd.useShippedAgent(t, node) })

@@ -18,8 +18,8 @@ import (
 
 // This file does on the lab's hosts what docs/install.md tells a user to do.
 
-// unitCommand is a shipped unit as a shell command. There is no Docker in the
-// lab, so the container's program runs on the host, with the container's environment.
+// unitCommand is a shipped unit as a shell command. For a node without Docker,
+// the container's program runs on the host, with the container's environment.
 func unitCommand(t *testing.T, unit string) []string {
 	t.Helper()
 	script := []string{"set -a"}

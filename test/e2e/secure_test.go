@@ -93,13 +93,13 @@ func (s *secureSite) awaitScript(t *testing.T, script string) {
 func (s *secureSite) install(t *testing.T, release distFiles) {
 	ctx := t.Context()
 	require.NoError(t, s.EtcdServer.Stop())
-	ownSystemDirs(t, s.Hub)
+	require.NoError(t, s.Hub.OwnSystemDirs(t.Context()))
 	release.installArchive(t, s.Hub)
 	s.secureNomad(t)
 	for _, install := range []func(*testing.T, *lab.Host){release.installPackage, release.installArchive} {
 		node, err := s.NewNode(ctx)
 		require.NoError(t, err)
-		ownSystemDirs(t, node.Host)
+		require.NoError(t, node.OwnSystemDirs(t.Context()))
 		install(t, node.Host)
 		installCertificate(t, s.nomadCA, node.Host, "client.global.nomad", "/etc/nomad/agent")
 		shellOn(t, node.Host, "cp -P "+node.Dir+"/cni/bin/* /opt/cni/bin/; install -D -t /opt/cni/config "+installed+"cilium.conflist")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/cilium/cilium/api/v1/client/daemon"
 	"github.com/cilium/cilium/api/v1/models"
@@ -19,13 +20,16 @@ import (
 // PolicyDir is the agent's policy directory, as a node sees it.
 const PolicyDir = keys.DefaultPolicyDir
 
-// withProcModules runs its arguments with an empty /proc/modules, which Cilium
-// 1.15 reads and a kernel without modules lacks.
+// lastNeedingProcModules is the last minor version of Cilium that must read /proc/modules.
+const lastNeedingProcModules = 17
+
+// withProcModules runs its arguments with a /proc/modules, which a kernel without modules lacks.
+// It lists the built-in parts that an agent with IPv6 insists on finding there.
 const withProcModules = `mkdir -p /run/proc
 mount --rbind /proc /run/proc
 mount -t tmpfs tmpfs /proc
 ln -s /run/proc/* /proc/
-: >/proc/modules
+printf '%s 0 0 - Live 0x0\n' ip6_tables ip6table_mangle ip6table_raw ip6table_filter >/proc/modules
 exec "$@"`
 
 // PolicyDir is where this process finds the node's policy directory.
@@ -43,6 +47,11 @@ func (n *Node) UseAgent(v Version) error {
 	if err := errors.Join(os.Symlink(release, link+".new"), os.Rename(link+".new", link)); err != nil {
 		return err
 	}
+	n.Version = v
+	flags := slices.Concat([]string{"--external-envoy-proxy", "--disable-envoy-version-check"}, opts.AgentFlags, n.AgentFlags)
+	if opts.Docker {
+		return n.useAgentImage(v, release, flags)
+	}
 	storeOption := "etcd.config=" + n.lab.EtcdConfigFile()
 	if opts.KVStore == Consul {
 		storeOption = "consul.address=" + ConsulAddr
@@ -50,15 +59,19 @@ func (n *Node) UseAgent(v Version) error {
 	args := []string{
 		"cilium-agent", "--kvstore=" + string(opts.KVStore), "--kvstore-opt=" + storeOption,
 		"--cluster-name=" + opts.ClusterName, "--ipv4-range=" + n.Range.String(), "--lib-dir=" + filepath.Join(release, "lib"),
-		"--enable-k8s=false", "--enable-ipv6=false", "--enable-health-checking=false",
-		fmt.Sprint("--enable-l7-proxy=", opts.L7Proxy), "--external-envoy-proxy", "--disable-envoy-version-check",
+		"--enable-k8s=false", fmt.Sprint("--enable-ipv6=", opts.DualStack), "--enable-health-checking=false",
+		fmt.Sprint("--enable-l7-proxy=", opts.L7Proxy),
 	}
-	if v != Cilium115 {
+	if opts.DualStack {
+		args = append(args, "--ipv6-range="+n.Range6.String())
+	}
+	if v.ReadsDirectory() {
 		args = append(args, "--static-cnp-path="+PolicyDir)
-	} else if _, err := os.Stat("/proc/modules"); err != nil {
+	}
+	if _, err := os.Stat("/proc/modules"); err != nil && v.Minor() <= lastNeedingProcModules {
 		args = append([]string{"unshare", "--mount", "--propagation=slave", "sh", "-ec", withProcModules, "sh"}, args...)
 	}
-	n.Version, n.Agent.Args = v, append(args, opts.AgentFlags...)
+	n.Agent.Args = append(args, flags...)
 	return nil
 }
 

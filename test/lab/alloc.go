@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,13 +20,17 @@ import (
 type Alloc struct {
 	ID, Job, Group string
 	Node           *Node
-	Addr           netip.Addr
+	// Addr6 is set in a lab with Options.DualStack.
+	Addr, Addr6 netip.Addr
+
+	// sandbox is set if Docker made its network namespace.
+	sandbox Netns
 }
 
 func (a Alloc) String() string { return a.Job + "." + a.Group + " on " + a.Node.Name }
 
 // Netns is the allocation's network namespace.
-func (a Alloc) Netns() Netns { return Netns(a.Node.Path("/run/netns/" + a.ID)) }
+func (a Alloc) Netns() Netns { return cmp.Or(a.sandbox, Netns(a.Node.Path("/run/netns/"+a.ID))) }
 
 // Probe is Netns.Probe from the allocation.
 func (a Alloc) Probe(to netip.AddrPort) error { return a.Netns().Probe(to) }
@@ -49,28 +54,36 @@ func (a Alloc) Endpoint(ctx context.Context) (agent.Endpoint, error) {
 	return all[at], nil
 }
 
-// listeningAddr returns an allocation's address once its workload listens. It
+// findAddresses fails until the allocation has an address and its workload listens on the ports. It
 // asks the kernel, since Nomad's record is stale for a while after a reboot,
 // and it sends no packet, since a policy may drop it.
-func listeningAddr(ns Netns) (addr netip.Addr, err error) {
-	err = ns.Do(func() error {
+func (a *Alloc) findAddresses(ports []uint16) error {
+	if a.Node.lab.opts.Docker {
+		a.sandbox = a.Node.sandbox(a.ID)
+	}
+	return a.Netns().Do(func() error {
 		sockets, err := os.ReadFile("/proc/thread-self/net/tcp")
 		if err != nil {
 			return err
 		}
-		for _, port := range Ports {
+		for _, port := range ports {
 			if !strings.Contains(string(sockets), fmt.Sprintf(" 00000000:%04X ", port)) {
 				return fmt.Errorf("nothing listens on port %d", port)
 			}
 		}
 		addrs, err := net.InterfaceAddrs()
-		for _, a := range addrs {
-			if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().Is4() && !prefix.Addr().IsLoopback() {
-				addr = prefix.Addr()
-				return nil
+		for _, one := range addrs {
+			switch prefix, _ := netip.ParsePrefix(one.String()); {
+			case !prefix.Addr().IsGlobalUnicast():
+			case prefix.Addr().Is4():
+				a.Addr = prefix.Addr()
+			default:
+				a.Addr6 = prefix.Addr()
 			}
 		}
-		return errors.Join(err, errors.New("it has no address"))
+		if !a.Addr.IsValid() {
+			return errors.Join(err, errors.New("it has no address"))
+		}
+		return nil
 	})
-	return addr, err
 }

@@ -9,6 +9,12 @@ import (
 	"github.com/netreap/netreap/test/tools"
 )
 
+// objectCache is in the lab's cache, and containerObjectCache is where an agent in a container finds that.
+const (
+	objectCache          = "bpf-objects"
+	containerObjectCache = "/run/cilium/" + objectCache
+)
+
 // clangScript is the agents' compiler. Compiling the datapath is most of a
 // node's start, so objects are kept by their flags and preprocessed source, as
 // ccache does. Cilium 1.15 predates some of this compiler's warnings.
@@ -36,5 +42,5 @@ func (l *Lab) installClang() error {
 	if err != nil {
 		return err
 	}
-	return writeFiles(l.Dir, map[string]string{"bin/clang": fmt.Sprintf(clangScript, filepath.Join(cache, "bpf-objects"))})
+	return writeFiles(l.Dir, map[string]string{"bin/clang": fmt.Sprintf(clangScript, filepath.Join(cache, objectCache))})
 }

@@ -23,7 +23,11 @@ type Daemon struct {
 	host  *Host
 	env   func() []string
 	ready func(context.Context) error
-	run   atomic.Pointer[run]
+	// cgroup, if set, is the directory of the cgroup that it starts in.
+	cgroup string
+	// forward, if set, gets each signal for the program that the process stands for, and says whether that has ended.
+	forward func(syscall.Signal) (ended bool, err error)
+	run     atomic.Pointer[run]
 }
 
 // run is one life of a daemon. err is set before done is closed.
@@ -52,6 +56,14 @@ func (d *Daemon) Launch() error {
 	}
 	cmd := d.host.command(context.Background(), d.env(), d.Args)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
+	if d.cgroup != "" {
+		cgroup, err := os.Open(d.cgroup)
+		if err != nil {
+			return errors.Join(err, log.Close())
+		}
+		defer func() { _ = cgroup.Close() }()
+		cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(cgroup.Fd())
+	}
 	if err := errors.Join(d.host.start(cmd), log.Close()); err != nil {
 		return fmt.Errorf("starting %s: %w", d, err)
 	}
@@ -112,6 +124,11 @@ func (d *Daemon) Resume() error { return d.Signal(syscall.SIGCONT) }
 func (d *Daemon) Signal(sig syscall.Signal) error {
 	if !d.Running() {
 		return fmt.Errorf("signalling %s: %w", d, os.ErrProcessDone)
+	}
+	if d.forward != nil {
+		if ended, err := d.forward(sig); !ended || err != nil {
+			return err
+		}
 	}
 	return d.run.Load().process.Signal(sig)
 }

@@ -44,7 +44,8 @@ exec env --ignore-signal=CHLD $3 >/dev/null 2>&1
 // own /run, which a reboot empties, and its own /var/lib, which it keeps.
 type Host struct {
 	Name string
-	Addr netip.Addr
+	// Addr6 is set in a lab with Options.DualStack.
+	Addr, Addr6 netip.Addr
 	// Dir holds the host's configuration and logs, and its /var/lib as var-lib/.
 	Dir string
 

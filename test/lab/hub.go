@@ -24,6 +24,7 @@ import (
 // Where the hub serves. Every lab has the same addresses, in its own namespaces.
 const (
 	HubIP      = "192.168.77.1"
+	HubIP6     = "fd77::1"
 	EtcdURL    = "http://" + HubIP + ":2379"
 	ConsulAddr = HubIP + ":8500"
 	NomadURL   = "http://" + HubIP + ":4646"
@@ -104,6 +105,10 @@ func (l *Lab) startHub(ctx context.Context) error {
 			"nomad/1-lab.hcl":  fmt.Sprintf(nomadConfig, "hub", HubIP, l.opts.NomadACL) + nomadServerConfig,
 			"nomad/2-test.hcl": l.opts.NomadServerConfig,
 		}))
+	if err == nil && l.opts.DualStack {
+		l.Hub.Addr6 = netip.MustParseAddr(HubIP6)
+		err = l.Hub.shell(ctx, "ip addr add %s/64 dev br0 nodad", HubIP6)
+	}
 	if err != nil {
 		return err
 	}

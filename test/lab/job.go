@@ -62,6 +62,9 @@ func (l *Lab) Spec(job Job) *nomad.Job {
 			group.Constrain(nomad.NewConstraint("${node.unique.name}", "=", node.Name))
 		}
 		task := nomad.NewTask("server", "raw_exec").SetConfig("command", l.workload).SetConfig("args", portArgs())
+		if l.opts.Docker {
+			task = nomad.NewTask("server", "docker").SetConfig("image", workloadImage).SetConfig("args", portArgs())
+		}
 		task.LogConfig = &nomad.LogConfig{Disabled: new(true), MaxFiles: new(1), MaxFileSizeMB: new(1)}
 		task.Resources = &nomad.Resources{CPU: new(10), MemoryMB: new(32)}
 		spec.AddTaskGroup(group.AddTask(task))
@@ -101,7 +104,7 @@ func (l *Lab) StopJob(ctx context.Context, job Job) error {
 	return err
 }
 
-// Allocs waits until all allocations of each job's newest version listen, and
+// Allocs waits until all allocations of each job's newest version have a network and, if they are the lab's, listen. It
 // returns them in the order of the jobs and their groups. Call it again after a reboot.
 func (l *Lab) Allocs(ctx context.Context, jobs ...Job) (all []Alloc, err error) {
 	for _, job := range jobs {
@@ -126,6 +129,10 @@ func (l *Lab) running(jobID string, query *nomad.QueryOptions) (allocs []Alloc, 
 		return nil, err
 	}
 	for _, group := range job.TaskGroups {
+		var ports []uint16
+		if config := group.Tasks[0].Config; config["image"] == nil || config["image"] == workloadImage {
+			ports = Ports[:]
+		}
 		want := len(allocs) + *group.Count
 		for _, stub := range stubs {
 			if stub.TaskGroup != *group.Name || stub.JobVersion != *job.Version ||
@@ -134,7 +141,7 @@ func (l *Lab) running(jobID string, query *nomad.QueryOptions) (allocs []Alloc, 
 			}
 			node := l.Nodes[slices.IndexFunc(l.Nodes, func(n *Node) bool { return n.Name == stub.NodeName })]
 			alloc := Alloc{ID: stub.ID, Job: jobID, Group: stub.TaskGroup, Node: node}
-			if alloc.Addr, err = listeningAddr(alloc.Netns()); err != nil {
+			if err := alloc.findAddresses(ports); err != nil {
 				return nil, fmt.Errorf("%s: %w", alloc, err)
 			}
 			allocs = append(allocs, alloc)

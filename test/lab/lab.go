@@ -59,6 +59,15 @@ type Options struct {
 	// the node can run commands. The default is 10.77.N.0/24.
 	Range func(context.Context, *Node) (netip.Prefix, error)
 
+	// DualStack gives the hosts and the allocations IPv6 addresses too.
+	DualStack bool
+
+	// Docker gives each node systemd and Docker. The shipped unit then runs the agent and claims
+	// the node's range, and the operator and the lab's jobs run in containers.
+	Docker bool
+
+	// Nomad is a release such as "1.9", if not the one that the other tests use.
+	Nomad string
 	// CNIConfig replaces nomad/cilium.conflist.
 	CNIConfig string
 	// NomadACL turns on Nomad's ACLs: see Lab.NomadToken.
@@ -147,6 +156,9 @@ func (l *Lab) installPrograms() (err error) {
 	}
 	for _, name := range names {
 		path, err := tools.Find(name)
+		if name == "nomad" && l.opts.Nomad != "" {
+			path, err = tools.FindRelease(name, l.opts.Nomad)
+		}
 		if err != nil {
 			return err
 		}

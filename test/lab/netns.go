@@ -43,7 +43,11 @@ func (ns Netns) DialContext(ctx context.Context, network, address string) (conn 
 // The kernel keeps the time, so a busy machine does not change the result.
 func (ns Netns) Probe(to netip.AddrPort) error {
 	return ns.Do(func() (err error) {
-		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		family, peer := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
+		if to.Addr().Is4() {
+			family, peer = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+		}
+		fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
@@ -52,7 +56,7 @@ func (ns Netns) Probe(to netip.AddrPort) error {
 		if err := unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}); err != nil {
 			return err
 		}
-		err = unix.Connect(fd, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())})
+		err = unix.Connect(fd, peer)
 		if !errors.Is(err, unix.EINPROGRESS) {
 			return err
 		}

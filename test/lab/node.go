@@ -18,14 +18,14 @@ import (
 // endpoints are born with no labels.
 const PlainCNI = `{"cniVersion": "1.0.0", "name": "cilium", "disableCheck": true, "plugins": [{"type": "cilium-cni"}]}`
 
-// nomadClientConfig takes the node's directory.
+// nomadClientConfig takes the directory that holds the CNI plugins and their config.
 const nomadClientConfig = `
 client {
   enabled                 = true
   servers                 = ["` + HubIP + `"]
   network_interface       = "eth0"
-  cni_path                = "%[1]s/cni/bin"
-  cni_config_dir          = "%[1]s/cni/config"
+  cni_path                = "%[1]s/bin"
+  cni_config_dir          = "%[1]s/config"
   cpu_total_compute       = 100000
   memory_total_mb         = 100000
   gc_max_allocs           = 1000
@@ -43,10 +43,12 @@ plugin "raw_exec" {
 // Node is a host with a Cilium agent and a Nomad client.
 type Node struct {
 	*Host
-	// Range holds the addresses of the node's allocations.
-	Range              netip.Prefix
+	// Range holds the addresses of the node's allocations, and Range6 their IPv6 ones. With Docker, they are set once the agent is ready.
+	Range, Range6      netip.Prefix
 	Version            Version
 	Agent, NomadClient *Daemon
+	// AgentFlags follow the lab's, from the next call of UseAgent.
+	AgentFlags []string
 }
 
 // NewNode adds a node that is powered on, with neither daemon started: see Node.Start.
@@ -59,6 +61,13 @@ func (l *Lab) NewNode(ctx context.Context) (n *Node, err error) {
 		Range: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 77, number, 0}), 24),
 	}
 	n.Agent = n.daemon("cilium-agent", n.agentReady)
+	if l.opts.DualStack {
+		n.Addr6 = netip.MustParseAddr(fmt.Sprintf("fd77::%d", addr[3]))
+		n.Range6 = netip.MustParsePrefix(fmt.Sprintf("fd77:1::%d:0:0/96", number))
+	}
+	if l.opts.Docker {
+		n.Agent, n.Range, n.Range6 = n.containerUnit("cilium-agent", n.containedAgentReady), netip.Prefix{}, netip.Prefix{}
+	}
 	n.NomadClient = n.daemon("nomad", n.nomadReady, "nomad", "agent", "-config", filepath.Join(n.Dir, "nomad"))
 	l.Nodes = append(l.Nodes, n)
 	if err := n.install(); err != nil {
@@ -72,15 +81,33 @@ func (l *Lab) NewNode(ctx context.Context) (n *Node, err error) {
 			return nil, fmt.Errorf("choosing the range of %s: %w", name, err)
 		}
 	}
-	if err := l.Hub.shell(ctx, "ip route replace %s via %s", n.Range, n.Addr); err != nil {
-		return nil, err
-	}
-	return n, n.UseAgent(l.opts.Agent)
+	return n, errors.Join(n.route(ctx), n.UseAgent(l.opts.Agent))
 }
 
-func (n *Node) install() (err error) {
+// route gives the hub its way to the node's allocations.
+func (n *Node) route(ctx context.Context) (err error) {
+	for r, via := range map[netip.Prefix]netip.Addr{n.Range: n.Addr, n.Range6: n.Addr6} {
+		if r.IsValid() {
+			err = errors.Join(err, n.lab.Hub.shell(ctx, "ip route replace %s via %s", r, via))
+		}
+	}
+	return err
+}
+
+func (n *Node) install() error {
 	opts, bin := n.lab.opts, filepath.Join(n.Dir, "cni", "bin")
-	plugins := []string{filepath.Join(n.ciliumBin(), "cilium-cni"), cniPlugins + "/portmap", cniPlugins + "/loopback"}
+	reference, err := buildCNIPlugins()
+	if err != nil {
+		return err
+	}
+	plugins, cniDir := []string{reference + "/bridge", reference + "/portmap", reference + "/loopback"}, filepath.Dir(bin)
+	if opts.Docker {
+		// The shipped unit installs cilium-cni.
+		cniDir = "/opt/cni"
+		err = writeFiles(n.Dir, map[string]string{"nomad/2-docker.hcl": nomadDockerConfig})
+	} else {
+		plugins = append(plugins, filepath.Join(n.ciliumBin(), "cilium-cni"))
+	}
 	if strings.Contains(opts.CNIConfig, "netreap-cni") {
 		path, err := n.lab.build("netreap-cni", "./operator/cni", "NETREAP_LAB_CNI")
 		if err != nil {
@@ -88,9 +115,9 @@ func (n *Node) install() (err error) {
 		}
 		plugins = append(plugins, path)
 	}
-	err = errors.Join(os.MkdirAll(bin, 0o755), os.MkdirAll(n.PolicyDir(), 0o755), writeFiles(n.Dir, map[string]string{
+	err = errors.Join(err, os.MkdirAll(bin, 0o755), os.MkdirAll(n.PolicyDir(), 0o755), writeFiles(n.Dir, map[string]string{
 		"cni/config/cilium.conflist": opts.CNIConfig,
-		"nomad/1-lab.hcl":            fmt.Sprintf(nomadConfig, n.Name, n.Addr, opts.NomadACL) + fmt.Sprintf(nomadClientConfig, n.Dir),
+		"nomad/1-lab.hcl":            fmt.Sprintf(nomadConfig, n.Name, n.Addr, opts.NomadACL) + fmt.Sprintf(nomadClientConfig, cniDir),
 		"nomad/2-test.hcl":           opts.NomadClientConfig,
 	}))
 	for _, plugin := range plugins {
@@ -99,8 +126,15 @@ func (n *Node) install() (err error) {
 	return err
 }
 
-// Launch starts the agent and the Nomad client together, and waits for neither.
-func (n *Node) Launch() error { return errors.Join(n.Agent.Launch(), n.NomadClient.Launch()) }
+// Launch starts the agent and the Nomad client, and waits for neither to serve.
+func (n *Node) Launch() error {
+	err := n.Agent.Launch()
+	if n.lab.opts.Docker {
+		// The unit says that it comes before Nomad's.
+		err = errors.Join(err, n.shell(context.Background(), "systemctl start cilium-agent"))
+	}
+	return errors.Join(err, n.NomadClient.Launch())
+}
 
 // Ready waits until the agent and the Nomad client serve.
 func (n *Node) Ready(ctx context.Context) error {
@@ -123,7 +157,7 @@ func (n *Node) PowerOff() error {
 	return errors.Join(n.holder.Load().kill(), n.Agent.Kill(), n.NomadClient.Kill())
 }
 
-// PowerOn gives the node fresh namespaces and a link to the hub, and starts neither daemon.
+// PowerOn gives the node fresh namespaces and a link to the hub, and starts neither the agent nor Nomad.
 func (n *Node) PowerOn(ctx context.Context) error {
 	if err := n.boot(); err != nil {
 		return err
@@ -137,10 +171,17 @@ func (n *Node) PowerOn(ctx context.Context) error {
 	if err := n.lab.Hub.ipFromOutside(ctx, link); err != nil {
 		return err
 	}
-	return errors.Join(
+	err := errors.Join(
 		n.lab.Hub.shell(ctx, "ip link set %s master br0 up", n.Name),
 		n.shell(ctx, "ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s", n.Addr, HubIP),
 		n.serve())
+	if err == nil && n.Addr6.IsValid() {
+		err = n.shell(ctx, "ip addr add %s/64 dev eth0 nodad; ip route add default via %s", n.Addr6, HubIP6)
+	}
+	if err == nil && n.lab.opts.Docker {
+		err = n.bootDocker(ctx)
+	}
+	return err
 }
 
 // Reboot is PowerOff, PowerOn and Start.

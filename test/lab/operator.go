@@ -49,8 +49,12 @@ func (l *Lab) operatorSpec(args ...string) (*nomad.Job, error) {
 	if err := errors.Join(errBuild, errRead, errList); err != nil {
 		return nil, err
 	}
+	program := fmt.Sprintf("binary = %q", binary)
+	if l.opts.Docker {
+		program = fmt.Sprintf("image = %q", operatorImage)
+	}
 	spec, err := l.Nomad.Jobs().ParseHCLOpts(&nomad.JobsParseRequest{
-		JobHCL: source, Variables: fmt.Sprintf("binary = %q\nargs = %s\n", binary, list), Canonicalize: true,
+		JobHCL: source, Variables: fmt.Sprintf("%s\nargs = %s\n", program, list), Canonicalize: true,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("parsing the operator's job: %w", err)
@@ -125,20 +129,20 @@ func (n *Node) OperatorPid() (int, error) {
 	return pid, nil
 }
 
-// operatorProcess finds the netreap in the node's PID namespace that Nomad
+// operatorProcess finds the netreap in the node's network namespace that Nomad
 // started. It skips a process that ends while it looks.
 func (n *Node) operatorProcess() (pid int, argv []string) {
-	want, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", n.holder.Load().pid))
+	want, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", n.holder.Load().pid))
 	if err != nil {
 		return 0, nil
 	}
 	dirs, _ := filepath.Glob("/proc/[0-9]*") // The pattern is well formed.
 	for _, dir := range dirs {
-		if ns, err := os.Readlink(dir + "/ns/pid"); err != nil || ns != want {
+		if ns, err := os.Readlink(dir + "/ns/net"); err != nil || ns != want {
 			continue
 		}
 		argv, env := nulSeparated(dir+"/cmdline"), nulSeparated(dir+"/environ")
-		if argv[0] == filepath.Join(n.lab.Dir, "bin", "netreap") && slices.Contains(env, "NOMAD_JOB_ID="+OperatorJob) {
+		if filepath.Base(argv[0]) == "netreap" && slices.Contains(env, "NOMAD_JOB_ID="+OperatorJob) {
 			if pid, err := strconv.Atoi(filepath.Base(dir)); err == nil {
 				return pid, argv
 			}

@@ -59,7 +59,7 @@ func remove(dir string) error {
 	hosts, err := filepath.Glob(holderFile(filepath.Join(dir, "*")))
 	for _, file := range hosts {
 		held, loadErr := loadHolder(filepath.Dir(file))
-		err = errors.Join(err, loadErr, held.kill())
+		err = errors.Join(err, loadErr, held.kill(), removeCgroup(filepath.Dir(file)))
 	}
 	if err != nil {
 		return fmt.Errorf("taking down %s: %w", dir, err)

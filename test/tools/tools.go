@@ -37,12 +37,25 @@ func Find(name string) (string, error) {
 		if _, err := exec.LookPath("micromamba"); err != nil {
 			return fmt.Errorf("put %s on PATH, or micromamba to install it from conda-forge: %w", name, err)
 		}
-		return Run(exec.Command("micromamba", "create", "-y", "-p", dir, "-c", "conda-forge", pkg))
+		return install(dir, pkg)
 	})
 	if err != nil {
 		return "", fmt.Errorf("installing %s: %w", name, err)
 	}
 	return filepath.Join(dir, "bin", name), nil
+}
+
+// FindRelease returns the path of one release, such as "1.9", of a program that conda-forge packages under its own name.
+func FindRelease(name, release string) (string, error) {
+	dir, err := Cached(name+"-"+release, func(dir string) error { return install(dir, name+"="+release) })
+	if err != nil {
+		return "", fmt.Errorf("installing %s %s: %w", name, release, err)
+	}
+	return filepath.Join(dir, "bin", name), nil
+}
+
+func install(dir, pkg string) error {
+	return Run(exec.Command("micromamba", "create", "-y", "-p", dir, "-c", "conda-forge", pkg))
 }
 
 // Build compiles a main package of this module, named relative to its root,

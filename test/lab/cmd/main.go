@@ -22,8 +22,14 @@ func main() {
 	root := &cobra.Command{Use: "lab", Short: "A Nomad and Cilium cluster in namespaces", SilenceUsage: true}
 	root.PersistentFlags().StringVar(&name, "name", "default", "the lab's name")
 	root.AddCommand(upCommand(&name), &cobra.Command{
-		Use: "prepare", Short: "Install and build all that labs need", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return lab.Prepare(os.Stderr) },
+		Use: "prepare [CILIUM VERSION...]", Short: "Install and build all that labs need",
+		RunE: func(_ *cobra.Command, args []string) error {
+			var agents []lab.Version
+			for _, arg := range args {
+				agents = append(agents, lab.Version(arg))
+			}
+			return lab.Prepare(os.Stderr, agents...)
+		},
 	}, &cobra.Command{
 		Use: "down", Short: "End every lab, or the one that --name gives", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -76,7 +82,10 @@ func upCommand(name *string) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&opts.Nodes, "nodes", 2, "number of nodes")
-	flags.StringVar((*string)(&opts.Agent), "agent", string(lab.Cilium120), "Cilium's version: this or "+string(lab.Cilium115))
+	flags.StringVar((*string)(&opts.Agent), "agent", string(lab.Cilium120), "Cilium's version")
+	flags.StringVar(&opts.Nomad, "nomad", "", "Nomad's version, such as 1.9")
+	flags.BoolVar(&opts.Docker, "docker", false, "give the nodes systemd and Docker, and run the agents by the shipped unit")
+	flags.BoolVar(&opts.DualStack, "dual-stack", false, "give hosts and allocations IPv6 addresses too")
 	flags.StringVar((*string)(&opts.KVStore), "kvstore", string(lab.Etcd), "the agents' store: etcd or consul")
 	flags.BoolVar(&opts.WithConsul, "consul", false, "run Consul beside etcd")
 	flags.StringVar(&opts.ClusterName, "cluster-name", "default", "Cilium's cluster name")

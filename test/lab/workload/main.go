@@ -1,5 +1,6 @@
 // Command workload is what the lab's jobs run: it answers every TCP
 // connection to the ports in its arguments with a short HTTP response.
+// Its first act is to connect to the address in CONNECT_FIRST, if that is set.
 package main
 
 import (
@@ -13,10 +14,21 @@ import (
 
 func main() {
 	failed := make(chan error)
+	if address := os.Getenv("CONNECT_FIRST"); address != "" {
+		go hold(address)
+	}
 	for _, port := range os.Args[1:] {
 		go func() { failed <- serve(port) }()
 	}
 	log.Fatal(<-failed)
+}
+
+// hold keeps a connection open. The kernel's counters tell how it fared.
+func hold(address string) {
+	if conn, err := net.Dial("tcp4", address); err == nil {
+		time.Sleep(24 * time.Hour)
+		_ = conn.Close()
+	}
 }
 
 func serve(port string) error {
