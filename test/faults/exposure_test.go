@@ -25,7 +25,9 @@ const (
 	ownProbes reach = iota
 	// wholeNode is also those of all connections to the node's workloads.
 	wholeNode
-	// cutOff is also those of all connections from them, and the node cannot reach the kvstore.
+	// bothWays is also those of all connections from them.
+	bothWays
+	// cutOff is the same, and the node cannot reach the kvstore.
 	cutOff
 )
 
@@ -72,7 +74,7 @@ func (e *exposure) harmProbes() []probe {
 // excuses says whether the probe may get a wrong verdict now.
 func (c *cluster) excuses(p probe) bool {
 	for node, exposed := range c.exposed {
-		if e := exposed.Load(); e != nil && (slices.Contains(e.harmProbes(), p) || e.reach >= wholeNode && node == p.to.Node || e.reach == cutOff && node == p.source()) {
+		if e := exposed.Load(); e != nil && (slices.Contains(e.harmProbes(), p) || e.reach >= wholeNode && node == p.to.Node || e.reach >= bothWays && node == p.source()) {
 			return true
 		}
 	}

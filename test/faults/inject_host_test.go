@@ -46,7 +46,8 @@ func (i injection) storeHostPolicy(ctx context.Context, rules string) error {
 func (i injection) restartWith(ctx context.Context, flags ...string) error {
 	agent, usual := i.target.Agent, i.target.Agent.Args
 	if i.setup.agent == lab.Cilium115 {
-		i.expose(i.target, wholeNode)
+		// With other flags this agent replaces its programs, and can lose a packet as it does: see docs/faults.md.
+		i.expose(i.target, bothWays)
 	}
 	agent.Args = append(slices.Clone(usual), flags...)
 	defer func() { agent.Args = usual }()
