@@ -31,7 +31,6 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs -o mode=755 tmpfs /dev
 for device in null:3 zero:5 full:7 random:8 urandom:9; do mknod -m 666 /dev/${device%:*} c 1 ${device#*:}; done
 ln -s "$1" /dev/console
-mount -t tmpfs tmpfs /tmp
 exec env container=lab SYSTEMD_UNIT_PATH=` + unitDir + ` SYSTEMD_GENERATOR_PATH=/nonexistent \
 	/lib/systemd/systemd --unit=multi-user.target --log-target=console --log-color=no --show-status=no`
 
