@@ -111,7 +111,7 @@ func (u *unlabelled) judge(ctx context.Context, row *Endpoint, revision statedb.
 
 func (u *unlabelled) name(id string) string {
 	if allocation, known := u.labeller.node.Known(id); known {
-		return fmt.Sprintf("allocation %.8s of job %q in namespace %q", id, allocation.Job.ID, allocation.Namespace)
+		return allocation.Subject()
 	}
 	return fmt.Sprintf("allocation %.8s", id)
 }

@@ -3,7 +3,6 @@ package stranded
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"net/netip"
@@ -155,7 +154,7 @@ func (w *watch) strand(ctx context.Context, a nomad.Allocation, f *followed, now
 	confirmed := f.fault.Kind != ""
 	if !confirmed {
 		f.fault = report.Fault{
-			Kind: report.FaultNoNetwork, Subject: fmt.Sprintf("allocation %.8s of job %q in namespace %q", a.ID, a.Job.ID, a.Namespace),
+			Kind: report.FaultNoNetwork, Subject: a.Subject(),
 			Cause: "Nomad calls it running, and it has lost its network, as when Docker restarts", Remedy: "netreap is about to have Nomad replace it",
 		}
 	}

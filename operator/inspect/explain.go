@@ -140,9 +140,7 @@ func readWorkloads(cmd *cobra.Command, paths []string, options workload.Options)
 			for _, reason := range result.LeftOut {
 				warn(cmd, fmt.Sprintf("job %q, group %q: %s", job.ID, group.Name, reason))
 			}
-			w := overview.NewWorkload(result.Labels)
-			w.Name, w.Declared = overview.Name{Namespace: job.Namespace, Job: job.ID, Group: group.Name}, job.Exposure(group.Name, nil)
-			all = append(all, w)
+			all = append(all, overview.Planned(job, group.Name, result.Labels))
 		}
 	}
 	return all, nil

@@ -101,8 +101,8 @@ func (r *run) checkCNI(ctx context.Context, docker bool) {
 		return
 	}
 	for _, network := range networks {
-		switch safe := slices.Contains(network.programs(), "netreap-cni") && answersCheck(ctx, path); {
-		case !network.DisableCheck && !safe:
+		switch {
+		case !network.DisableCheck && (!slices.Contains(network.programs(), "netreap-cni") || !answersCheck(ctx, path)):
 			r.find(CNICheck, network.file, "Nomad runs CHECK when its client restarts, and destroys an allocation's network if the agent is down just then",
 				`install this release's netreap-cni with its cilium.conflist, or set "disableCheck": true in a .conflist, and restart the Nomad client`)
 		case network.DisableCheck && docker:

@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"context"
+	"fmt"
 	"net/url"
 	"time"
 
@@ -41,6 +42,11 @@ type TaskState struct {
 
 // TaskEvent is one of a task's last few events.
 type TaskEvent struct{ Type, DisplayMessage string }
+
+// Subject names the allocation in a fault.
+func (a Allocation) Subject() string {
+	return fmt.Sprintf("allocation %.8s of job %q in namespace %q", a.ID, a.Job.ID, a.Namespace)
+}
 
 // Ended says whether its client has reported that all its tasks stopped. An allocation is
 // failed as soon as one task is, while others shut down and poststop tasks run. A lost

@@ -38,9 +38,9 @@ func Idle(ctx context.Context, client *nomad.Client, fleet Fleet, running []Work
 		for _, group := range job.TaskGroups {
 			// A group whose meta is too large gets no labels, and so no access.
 			if result, err := workload.Labels(job.NextRun(), group.Name, options); err == nil && job.UsesCNI(group.Name) {
-				idle = append(idle, Workload{
-					Name: Name{job.Namespace, job.ID, group.Name}, Labels: result.Labels, Declared: job.Exposure(group.Name, nil), Idle: true,
-				})
+				w := Planned(job, group.Name, result.Labels)
+				w.Idle = true
+				idle = append(idle, w)
 			}
 		}
 	}

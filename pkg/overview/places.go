@@ -18,21 +18,17 @@ import (
 type Layout struct {
 	// Nodes are sorted by name.
 	Nodes []*ways.Node
-	// Older names the nodes that do not report their settings and ports. They are taken to have the defaults.
-	Older []string
 
 	byIdentity map[uint64][]ways.Place
 }
 
-// NewLayout takes what the nodes report.
+// NewLayout takes what the nodes report. One that does not report its settings and ports is taken to have the defaults.
 func NewLayout(fleet Fleet) *Layout {
 	l := &Layout{byIdentity: map[uint64][]ways.Place{}}
 	for _, said := range fleet.Reports {
 		node := &ways.Node{Name: said.Name, Unknown: whyUnknown(said)}
 		l.Nodes = append(l.Nodes, node)
-		if said.Network == nil {
-			l.Older = append(l.Older, said.Name)
-		} else {
+		if said.Network != nil {
 			node.Settings = said.Network.Settings
 			for _, a := range said.Network.Allocations {
 				l.byIdentity[uint64(a.Identity)] = append(l.byIdentity[uint64(a.Identity)], ways.Place{Node: node, Allocation: a})
@@ -43,10 +39,14 @@ func NewLayout(fleet Fleet) *Layout {
 		}
 	}
 	for _, name := range fleet.Silent {
-		l.Nodes = append(l.Nodes, &ways.Node{Name: name, Unknown: "no operator reports from " + name})
+		l.Nodes = append(l.Nodes, silentNode(name))
 	}
 	slices.SortFunc(l.Nodes, func(a, b *ways.Node) int { return strings.Compare(a.Name, b.Name) })
 	return l
+}
+
+func silentNode(name string) *ways.Node {
+	return &ways.Node{Name: name, Unknown: "no operator reports from " + name}
 }
 
 // whyUnknown is empty unless the node's verdicts may be other than those of the stored policies.
@@ -83,7 +83,7 @@ func (s Stores) Layout(ctx context.Context, fleet Fleet, use Identities) (*Layou
 		}
 		at, found := slices.BinarySearchFunc(l.Nodes, name, func(n *ways.Node, name string) int { return strings.Compare(n.Name, name) })
 		if !found {
-			l.Nodes = slices.Insert(l.Nodes, at, &ways.Node{Name: name, Unknown: "no operator reports from " + name})
+			l.Nodes = slices.Insert(l.Nodes, at, silentNode(name))
 		}
 		for _, address := range stored.IPAddresses {
 			l.Nodes[at].Addresses = append(l.Nodes[at].Addresses, address.IP.Unmap())

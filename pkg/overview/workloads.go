@@ -42,6 +42,11 @@ func NewWorkload(labels []string) Workload {
 	return Workload{Name: Name{value(workload.KeyNamespace), value(workload.KeyJob), value(workload.KeyGroup)}, Labels: labels}
 }
 
+// Planned is a group of a job that need not run, with the labels that it would get.
+func Planned(job workload.Job, group string, labels []string) Workload {
+	return Workload{Name: Name{job.Namespace, job.ID, group}, Labels: labels, Declared: job.Exposure(group, nil)}
+}
+
 // NameAmong is its name, with its identity if another of all has that name too.
 func (w Workload) NameAmong(all []Workload) string {
 	if w.Idle {

@@ -24,13 +24,13 @@ type Port struct {
 
 // Service is a service block.
 type Service struct {
-	Name, PortLabel, AddressMode, Address string
-	Checks                                []Check
+	Name, PortLabel, AddressMode string
+	Checks                       []Check
 }
 
 // Check is a check block.
 type Check struct {
-	Name, Type, PortLabel, AddressMode string
+	Type, PortLabel, AddressMode string
 }
 
 // Exposure is the ways into an allocation that its job declares. The JSON is part of a node's report.

@@ -76,9 +76,9 @@ func (s *Site) byRules(e end, q question) (decision explain.Decision, err error)
 	node := e.place.Node
 	var checked []uint16
 	for _, place := range e.Places {
-		for _, check := range place.Checks {
-			// Allocations with the same labels share the rule for their checks.
-			if place.Node == node && node.AllowChecks {
+		// Allocations with the same labels share the rule for their checks.
+		if place.Node == node && node.AllowChecks {
+			for _, check := range place.Checks {
 				checked = append(checked, check.Port)
 			}
 		}

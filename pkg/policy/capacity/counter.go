@@ -49,7 +49,7 @@ type Counter struct {
 	// peers is nil when the identities or the ranges have changed.
 	peers    *peers
 	versions int
-	// counted holds, by keyOf, the answers that no change has touched since.
+	// counted holds, by KeyOf, the answers that no change has touched since.
 	counted map[string]counted
 	// byRules lets workloads that the same rules select share one count, until anything changes.
 	byRules map[string]Usage
@@ -208,7 +208,7 @@ func (g *grant) byLabels() bool { return !g.everyone && len(g.workloads) > 0 }
 
 // Usage counts the map of a workload with those labels.
 func (c *Counter) Usage(labels []string) Usage {
-	key := keyOf(labels)
+	key := KeyOf(labels)
 	answer, known := c.counted[key]
 	if !known {
 		set := parseLabels(labels)
@@ -231,7 +231,7 @@ func (c *Counter) countOnce(rules []*rule) Usage {
 	return usage
 }
 
-// retain forgets the answers for all but some workloads, by keyOf.
+// retain forgets the answers for all but some workloads, by KeyOf.
 func (c *Counter) retain(keep func(key string) bool) {
 	clear(c.byRules)
 	maps.DeleteFunc(c.counted, func(key string, _ counted) bool { return !keep(key) })

@@ -41,6 +41,7 @@ func (i Isolation) Rules(agent policy.Agent) (rules policy.Rules) {
 }
 
 // SingleOut selects a label set, and none of the others that a selector on that agent can tell from it.
+// The set itself may be among the others.
 func SingleOut(labels []string, others [][]string, agent policy.Agent) (subject policy.Selector) {
 	set := parseLabels(labels)
 	subject.MatchLabels = map[string]string{}
@@ -97,7 +98,7 @@ func Resume(rules policy.Rules, node Node) Isolation {
 		subject := newSelector(*rule.EndpointSelector)
 		for _, labels := range node.Workloads {
 			if subject.matches(parseLabels(labels)) {
-				i.isolated[keyOf(labels)] = isolated{usage: node.Counter.Usage(labels), failedAt: failedAt}
+				i.isolated[KeyOf(labels)] = isolated{usage: node.Counter.Usage(labels), failedAt: failedAt}
 			}
 		}
 	}

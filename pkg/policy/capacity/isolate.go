@@ -36,7 +36,7 @@ type Node struct {
 // do not fit. The zero value has none. No method changes its receiver.
 type Isolation struct {
 	limit int
-	// isolated and others are by keyOf.
+	// isolated and others are by KeyOf.
 	isolated map[string]isolated
 	others   map[string][]string
 	// ByLabels says that new identities could fill a workload's map, and Crowded that some map is more than half full.
@@ -58,10 +58,10 @@ func (i Isolation) Next(node Node) Isolation {
 	next := Isolation{limit: node.Limit, isolated: map[string]isolated{}, others: map[string][]string{}}
 	overflowed := map[string]bool{}
 	for _, labels := range node.Overflowed {
-		overflowed[keyOf(labels)] = true
+		overflowed[KeyOf(labels)] = true
 	}
 	for _, labels := range node.Workloads {
-		key, usage := keyOf(labels), node.Counter.Usage(labels)
+		key, usage := KeyOf(labels), node.Counter.Usage(labels)
 		was, stays := i.isolated[key]
 		switch {
 		case usage.Entries > node.Limit:
@@ -118,7 +118,7 @@ func (w isolated) review(usage Usage, node Node) (isolated, bool) {
 
 // Has says whether the workload with those labels is isolated.
 func (i Isolation) Has(labels []string) bool {
-	_, has := i.isolated[keyOf(labels)]
+	_, has := i.isolated[KeyOf(labels)]
 	return has
 }
 

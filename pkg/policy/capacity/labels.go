@@ -37,8 +37,8 @@ func describe(labels []string) string {
 	return fmt.Sprintf("a workload labelled %.200q", strings.Join(labels, " "))
 }
 
-// keyOf is the same for the same labels in any order.
-func keyOf(texts []string) string { return strings.Join(slices.Sorted(slices.Values(texts)), ";") }
+// KeyOf is the same for the same labels in any order.
+func KeyOf(texts []string) string { return strings.Join(slices.Sorted(slices.Values(texts)), ";") }
 
 // term is one demand of a selector.
 type term struct {

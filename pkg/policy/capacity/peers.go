@@ -21,11 +21,11 @@ func Including(identities []Identity, sets [][]string) []Identity {
 	}
 	known := make(map[string]bool, len(identities))
 	for _, identity := range identities {
-		known[keyOf(identity.Labels)] = true
+		known[KeyOf(identity.Labels)] = true
 	}
 	identities = slices.Clip(identities)
 	for _, labels := range sets {
-		if key := keyOf(labels); !known[key] {
+		if key := KeyOf(labels); !known[key] {
 			identities, known[key] = append(identities, Identity{Labels: labels}), true
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/capacity"
@@ -38,7 +37,7 @@ type Node struct {
 func Rules(node Node) (rules policy.Rules) {
 	ports, sets := map[string][]uint16{}, map[string][]string{}
 	for _, w := range node.Workloads {
-		key := strings.Join(slices.Sorted(slices.Values(w.Labels)), ";")
+		key := capacity.KeyOf(w.Labels)
 		sets[key] = w.Labels
 		for _, check := range w.Checks {
 			ports[key] = append(ports[key], check.Port)
@@ -48,18 +47,16 @@ func Rules(node Node) (rules policy.Rules) {
 		}
 	}
 	keys := slices.Sorted(maps.Keys(sets))
+	all := make([][]string, len(keys))
+	for i, key := range keys {
+		all[i] = sets[key]
+	}
 	for _, key := range keys {
 		entry, needed := Allow(ports[key])
 		if !needed || !node.Agent.NonDefaultDeny && !node.Closed(sets[key]) {
 			continue
 		}
-		var others [][]string
-		for _, other := range keys {
-			if other != key {
-				others = append(others, sets[other])
-			}
-		}
-		subject := capacity.SingleOut(sets[key], others, node.Agent)
+		subject := capacity.SingleOut(sets[key], all, node.Agent)
 		if len(subject.Terms()) == 0 {
 			continue
 		}
