@@ -49,8 +49,9 @@ faults:
 bench:
 	go test -tags bench -count=1 -v -timeout 90m -run '$(RUN)' ./test/bench
 
+# LAB is the arguments of `up`, such as LAB='--docker -- --services'.
 lab-up:
-	go run ./test/lab/cmd up
+	go run ./test/lab/cmd up $(LAB)
 
 lab-down:
 	go run ./test/lab/cmd down

@@ -43,8 +43,9 @@ job "netreap" {
 
   # Five nodes at a time, since a restart changes nothing that is enforced. A
   # release that never gets ready goes no further than those five.
+  # With --services it is one, since other nodes answer its look-ups meanwhile.
   update {
-    max_parallel     = 5
+    max_parallel     = contains(var.args, "--services") ? 1 : 5
     min_healthy_time = "5s"
   }
 

@@ -14,15 +14,19 @@ import (
 	"github.com/netreap/netreap/cells/cni"
 	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/cells/endpoints"
+	"github.com/netreap/netreap/cells/features"
 	"github.com/netreap/netreap/cells/health"
 	"github.com/netreap/netreap/cells/housekeeping"
+	"github.com/netreap/netreap/cells/instances"
 	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/cells/leader"
 	"github.com/netreap/netreap/cells/metrics"
 	"github.com/netreap/netreap/cells/nomad"
 	"github.com/netreap/netreap/cells/policy"
+	"github.com/netreap/netreap/cells/registry"
 	"github.com/netreap/netreap/cells/role"
 	"github.com/netreap/netreap/cells/self"
+	"github.com/netreap/netreap/cells/services"
 	"github.com/netreap/netreap/cells/status"
 	"github.com/netreap/netreap/cells/stranded"
 	"github.com/netreap/netreap/cells/variables"
@@ -32,11 +36,12 @@ import (
 // cells is the operator.
 func cells() []cell.Cell {
 	return []cell.Cell{
-		// Hive's jobs, tables and health, and --role.
+		// Hive's jobs, tables and health, --role and --services.
 		job.Cell,
 		statedb.Cell,
 		health.Cell,
 		role.Cell,
+		features.Cell,
 
 		// The local cilium-agent, whose settings the rest inherit.
 		agent.Cell,
@@ -56,12 +61,19 @@ func cells() []cell.Cell {
 		// What this node enforces, published for `netreap policy status`.
 		status.Cell,
 
+		// This node's instances of services, from Nomad to the kvstore.
+		instances.Cell,
+		// DNS, and the services that this node's workloads use, from the kvstore to the agent.
+		services.Cell,
+
 		// The election, the heartbeat and the cluster config.
 		leader.Cell,
 		// The leader's mirror of Nomad Variables.
 		variables.Cell,
 		// Removal of dead nodes, ranges, identities, locks and endpoints.
 		housekeeping.Cell,
+		// The addresses of services, and the instances of nodes that are away.
+		registry.Cell,
 
 		// The operator's own state, for the two servers.
 		self.Cell,

@@ -12,6 +12,7 @@ import (
 	"github.com/cilium/hive/cell"
 	"github.com/cilium/hive/job"
 
+	"github.com/netreap/netreap/cells/features"
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/role"
 	"github.com/netreap/netreap/pkg/agent"
@@ -49,6 +50,7 @@ type Agent struct {
 	client    *agent.Client
 	overrides agent.Overrides
 	filter    *workload.Filter
+	services  bool
 	log       *slog.Logger
 
 	lock       *nodelock.Lock
@@ -60,6 +62,7 @@ type params struct {
 	cell.In
 
 	Config    Config
+	Features  features.Config `optional:"true"`
 	Role      role.Role
 	Client    *agent.Client
 	CNISocket CNISocket `optional:"true"`
@@ -69,7 +72,7 @@ type params struct {
 }
 
 func newAgent(in params) (*Agent, error) {
-	a := &Agent{client: in.Client, log: in.Log, lock: nodelock.New(in.Client.Socket(), string(in.CNISocket))}
+	a := &Agent{client: in.Client, services: in.Features.Services, log: in.Log, lock: nodelock.New(in.Client.Socket(), string(in.CNISocket))}
 	var err error
 	if a.overrides, err = in.Config.Overrides(); err != nil {
 		return nil, err
@@ -168,6 +171,7 @@ func (a *Agent) ask(ctx context.Context) (Run, error) {
 }
 
 func (a *Agent) override(s agent.Settings) Run {
+	s.Features.NoServices = !a.services
 	return Run{Settings: a.overrides.Over(s), ReadsDirectory: s.PolicyDir != "", Filter: a.filter}
 }
 

@@ -20,13 +20,21 @@ import (
 	"github.com/netreap/netreap/cells/internal/loop"
 	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/cells/services"
 )
 
-func registerServer(config Config, role role.Role, a *agent.Agent, labeller *endpoints.Labeller, policies *policy.Policies, log *slog.Logger, jobs job.Group) {
+func registerServer(config Config, role role.Role, a *agent.Agent, labeller *endpoints.Labeller, policies *policy.Policies, names *services.Services, log *slog.Logger, jobs job.Group) {
 	if !role.Node || config.CNISocket == "" {
 		return
 	}
-	routes := grants{give: labeller.Grant, ready: policies.Ready}.routes()
+	give := func(ctx context.Context, allocationID string) (endpoints.Grant, error) {
+		given, err := labeller.Grant(ctx, allocationID)
+		if err == nil {
+			names.AwaitDNS(ctx)
+		}
+		return given, err
+	}
+	routes := grants{give: give, ready: policies.Ready}.routes()
 	jobs.Add(loop.Job("serve", log, func(ctx context.Context, health cell.Health) error {
 		return a.WhileOwner(ctx, func(ctx context.Context) error {
 			listener, err := listen(ctx, config.CNISocket)

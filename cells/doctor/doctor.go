@@ -12,12 +12,14 @@ import (
 	"github.com/cilium/hive/job"
 
 	"github.com/netreap/netreap/cells/agent"
+	"github.com/netreap/netreap/cells/features"
 	"github.com/netreap/netreap/cells/health"
 	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/cells/leader"
 	"github.com/netreap/netreap/cells/nomad"
 	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/role"
+	"github.com/netreap/netreap/cells/services"
 	"github.com/netreap/netreap/cells/status"
 	agentapi "github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/diagnose"
@@ -43,6 +45,8 @@ type params struct {
 	Policies policy.Config
 	Node     nomad.Config
 	Role     role.Role
+	Features features.Config
+	Services *services.Services
 	Agent    *agentapi.Client
 	Local    *agent.Agent
 	Nomad    *nomadapi.Client
@@ -73,6 +77,7 @@ func newDoctor(in params) (*Doctor, error) {
 		Nomad:       in.Nomad,
 		NomadNodeID: in.Node.NomadNodeID,
 		Variables:   in.Policies.NomadVariables,
+		Services:    in.Features.Services,
 		CNI:         nomadapi.CNIFolders{CNIPath: in.Config.CNIPath, CNIConfigDir: in.Config.CNIConfigDir},
 	}}
 	if in.Role.Node {
@@ -104,7 +109,7 @@ func (d *Doctor) run(ctx context.Context, scope diagnose.Scope) diagnose.Report 
 		}
 	}
 	target := d.target
-	target.Own = d.in.Report.Current()
+	target.Own, target.OwnServiceProblems = d.in.Report.Current(), d.in.Services.Problems()
 	return diagnose.Run(ctx, target, scope)
 }
 

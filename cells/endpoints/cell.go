@@ -16,7 +16,7 @@ var Cell = cell.Module(
 	"Labels endpoints",
 
 	cell.Config(Config{}),
-	cell.ProvidePrivate(newTable, newInUse),
+	cell.ProvidePrivate(newTable, newListed, newInUse),
 	cell.Provide(statedb.RWTable[*Endpoint].ToTable, newLabeller),
 	cell.Invoke(registerWatcher, registerReconciler, registerUnlabelled),
 )

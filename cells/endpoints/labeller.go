@@ -69,7 +69,9 @@ func (l *Labeller) derive(ctx context.Context, allocationID string) (nomadapi.Al
 	if err != nil {
 		return allocation, workload.Result{}, fmt.Errorf("waiting for the agent: %w", err)
 	}
-	result, err := workload.Labels(allocation.Job, allocation.TaskGroup, workload.Options{Filter: run.Filter, ShareRuns: l.config.ShareRunIdentity})
+	result, err := workload.Labels(allocation.Job, allocation.TaskGroup, workload.Options{
+		Filter: run.Filter, ShareRuns: l.config.ShareRunIdentity, Services: !run.Features.NoServices, Placement: allocation.Placement(),
+	})
 	return allocation, result, err
 }
 

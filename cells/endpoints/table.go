@@ -39,3 +39,12 @@ var byID = statedb.Index[*Endpoint, uint16]{
 func newTable(db *statedb.DB) (statedb.RWTable[*Endpoint], error) {
 	return statedb.NewTable(db, "endpoints", byID)
 }
+
+// listed marks the table as initialized once the agent has first listed its endpoints.
+type listed struct{ done func(statedb.WriteTxn) }
+
+func newListed(db *statedb.DB, table statedb.RWTable[*Endpoint]) *listed {
+	txn := db.WriteTxn(table)
+	defer txn.Commit()
+	return &listed{done: table.RegisterInitializer(txn, "agent")}
+}

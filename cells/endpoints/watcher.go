@@ -47,6 +47,7 @@ type watcher struct {
 	Table       statedb.RWTable[*Endpoint]
 	Allocations statedb.Table[*nomad.Allocation]
 	InUse       *inUse
+	Listed      *listed
 	Log         *slog.Logger
 	Jobs        job.Group
 }
@@ -57,7 +58,9 @@ func registerWatcher(w watcher) {
 			// Each run of the agent is a fresh start: its label filter may have changed.
 			return w.Agent.Follow(ctx, func(ctx context.Context, run agent.Run) error {
 				w.Report.Update(func(n *report.Node) {
-					n.Labelling = report.Labelling{ShareRuns: w.Config.ShareRunIdentity, Patterns: run.Labels, File: run.LabelPrefixFile != ""}
+					n.Labelling = report.Labelling{
+						ShareRuns: w.Config.ShareRunIdentity, Patterns: run.Labels, File: run.LabelPrefixFile != "", Services: !run.Features.NoServices,
+					}
 				})
 				return loop.Retry(ctx, w.Log, health, w.watch)
 			})
@@ -164,6 +167,7 @@ func (w watcher) list(ctx context.Context, recheckAll bool) error {
 			}
 		}
 	}
+	w.Listed.done(txn)
 	w.Node.Retain(func(id string) bool { return allocations[id] })
 	return nil
 }

@@ -36,6 +36,11 @@ func (t *Term) Limits() store.Limits {
 	return limits
 }
 
+// Watch is the kvstore's.
+func (t *Term) Watch(ctx context.Context, prefix string, report func(store.Update)) error {
+	return t.kv.Watch(ctx, prefix, report)
+}
+
 // LockAsAgent takes one of the agents' own locks.
 func (t *Term) LockAsAgent(ctx context.Context, path string) (unlock func(), err error) {
 	return t.kv.LockAsAgent(ctx, path)

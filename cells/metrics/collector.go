@@ -10,8 +10,10 @@ import (
 
 	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/cells/housekeeping"
+	"github.com/netreap/netreap/cells/instances"
 	"github.com/netreap/netreap/cells/policy"
 	"github.com/netreap/netreap/cells/self"
+	"github.com/netreap/netreap/cells/services"
 	"github.com/netreap/netreap/cells/status"
 	"github.com/netreap/netreap/pkg/diagnose"
 	"github.com/netreap/netreap/pkg/report"
@@ -20,11 +22,13 @@ import (
 type sources struct {
 	cell.In
 
-	Self     *self.Self
-	Report   *status.Report
-	Sweeper  *housekeeping.Sweeper
-	Policies *policy.Policies
-	Doctor   *doctor.Doctor
+	Self      *self.Self
+	Report    *status.Report
+	Sweeper   *housekeeping.Sweeper
+	Policies  *policy.Policies
+	Doctor    *doctor.Doctor
+	Services  *services.Services
+	Instances *instances.Instances
 }
 
 // collector reads the operator's own memory at each scrape. Every label's
@@ -82,6 +86,8 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 	m.held(holds, "policies")
 	m.held(holds, policy.KindKeptRules)
+
+	c.collectServices(m)
 
 	findings := map[diagnose.Check]float64{}
 	for _, finding := range c.Doctor.Findings() {

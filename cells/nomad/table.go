@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/cilium/statedb"
@@ -18,7 +19,7 @@ type Allocation struct {
 	Group     string
 	// Followed says whether the node waits for Nomad to change it.
 	Followed bool
-	// MetaChanges counts the changes of its job's and group's meta since it was first read.
+	// MetaChanges counts the changes of its job's and group's meta, and of its services' names, since it was first read.
 	MetaChanges int
 	// Error is why it cannot be followed now.
 	Error string `json:",omitempty"`
@@ -36,7 +37,8 @@ func newRow(a nomad.Allocation, followAll bool) *Allocation {
 func (a *Allocation) updated(now nomad.Allocation, followAll bool) *Allocation {
 	row := newRow(now, followAll)
 	row.MetaChanges = a.MetaChanges
-	if !maps.Equal(a.full.Job.MergedMeta(a.Group), now.Job.MergedMeta(a.Group)) {
+	if !maps.Equal(a.full.Job.MergedMeta(a.Group), now.Job.MergedMeta(a.Group)) ||
+		!slices.Equal(a.full.Job.ServiceKeys(a.Group, now.Placement()), now.Job.ServiceKeys(a.Group, now.Placement())) {
 		row.MetaChanges++
 	}
 	return row

@@ -7,6 +7,9 @@ key_prefix "netreap/policies/v1/" { policy = "read" }
 key_prefix "netreap.io/policy" { policy = "read" }
 key_prefix "netreap/history/v1/" { policy = "read" }
 
+# With --services, for jobs whose services have the provider consul: the results of their checks.
+service_prefix "" { policy = "read" }
+
 # The rest is needed only while Consul is the agents' kvstore (Cilium 1.15).
 
 # Leases and the election.

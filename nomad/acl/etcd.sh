@@ -34,11 +34,14 @@ grant cilium-agent readwrite cilium/
 grant netreap-node read netreap/policies/v1/ netreap.io/policy netreap/history/v1/ \
 	"netreap/variables/v1/$cluster/" "netreap/confirm/v1/$cluster/" "netreap/leader/v1/$cluster/"
 grant netreap-node readwrite "netreap/status/v1/$cluster/" "netreap/nodes/v1/$cluster/" "netreap/ipam/v1/$cluster/"
+services=netreap/services/v1/$cluster
+grant netreap-node read "$services/"
+grant netreap-node readwrite "$services/instances/" "$services/resolvers/" "$services/nodes/"
 
 grant netreap-cluster read netreap/policies/v1/ netreap.io/policy "netreap/status/v1/$cluster/"
 grant netreap-cluster readwrite "service/netreaper/leader/$cluster/" "netreap/leader/v1/$cluster/" \
 	"netreap/nodes/v1/$cluster/" "netreap/ipam/v1/$cluster/" "netreap/confirm/v1/$cluster/" "netreap/variables/v1/$cluster/" \
-	cilium/.heartbeat "cilium/cluster-config/$cluster" "cilium/state/nodes/v1/$cluster/" cilium/state/identities/v1/
+	"$services/" cilium/.heartbeat "cilium/cluster-config/$cluster" "cilium/state/nodes/v1/$cluster/" cilium/state/identities/v1/
 
 grant netreap-author read netreap/ netreap.io/policy cilium/state/
 grant netreap-author readwrite netreap/policies/v1/ netreap/history/v1/ "netreap/confirm/v1/$cluster/"

@@ -21,7 +21,7 @@ namespace "*" {
   }
 }
 
-# The leader asks whether a silent node still exists.
+# The leader asks whether a silent node still exists, and with --services which nodes are down.
 node {
   policy = "read"
 }

@@ -14,9 +14,7 @@ import (
 
 // add runs cilium-cni against a socket that forwards to the agent, and fills in
 // the labels as the request to create the endpoint goes by.
-func add(ctx context.Context, config config, cilium delegate) ([]byte, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+func add(ctx context.Context, config config, cilium delegate, birth *birth) ([]byte, error) {
 	socket, listener, err := listen(ctx, config.dir())
 	if err != nil {
 		if err := withoutIdentity(config, cilium, err); err != nil {
@@ -26,7 +24,6 @@ func add(ctx context.Context, config config, cilium delegate) ([]byte, error) {
 	}
 	defer func() { _ = os.RemoveAll(filepath.Dir(socket)) }()
 
-	birth := newBirth(ctx, config, cilium)
 	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "localhost" },
 		Transport: birth,

@@ -39,6 +39,7 @@ type birth struct {
 
 	// refusal is why birth made the creation fail; unreachable, why the last request did not arrive.
 	refusal, unreachable atomic.Pointer[error]
+	granted              atomic.Pointer[grant.Grant]
 }
 
 func newBirth(ctx context.Context, config config, cilium delegate) *birth {
@@ -50,6 +51,15 @@ func newBirth(ctx context.Context, config config, cilium delegate) *birth {
 }
 
 func (b *birth) allocation() string { return b.cilium.env.get("CNI_CONTAINERID") }
+
+// namespace is the allocation's. With no operator it is what Nomad passes, from 1.9. A job can change that,
+// which gives it no more than a dns block would.
+func (b *birth) namespace() string {
+	if given := b.granted.Load(); given != nil {
+		return given.Namespace
+	}
+	return environment(strings.Split(b.cilium.arguments, ";")).get("NOMAD_NAMESPACE")
+}
 
 // agentRun tells the agent's runs apart: each makes a new socket.
 func (b *birth) agentRun() time.Time {
@@ -80,6 +90,7 @@ func (b *birth) RoundTrip(request *http.Request) (*http.Response, error) {
 	given, err := b.grant(request.Context())
 	switch {
 	case err == nil:
+		b.granted.Store(&given)
 		response, err := b.createLabelled(request, plain, given)
 		if err != nil || !refusesAllLabels(response) {
 			return response, err

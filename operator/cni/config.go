@@ -17,6 +17,8 @@ type config struct {
 	wait time.Duration
 	// mustLabel fails a set-up that would otherwise go on as reserved:init.
 	mustLabel bool
+	// dnsFile exists if tasks are to get netreap's resolver.
+	dnsFile string
 }
 
 func parseConfig(text []byte) (config, error) {
@@ -24,7 +26,8 @@ func parseConfig(text []byte) (config, error) {
 		Socket string `json:"operator-socket"`
 		Wait   string `json:"identity-wait"`
 		Else   string `json:"without-identity"`
-	}{grant.DefaultSocket, "10s", "init"}
+		DNS    string `json:"dns-file"`
+	}{grant.DefaultSocket, "10s", "init", grant.DefaultDNSFile}
 	if err := json.Unmarshal(text, &entry); err != nil {
 		return config{}, err
 	}
@@ -37,7 +40,7 @@ func parseConfig(text []byte) (config, error) {
 	case !filepath.IsAbs(entry.Socket):
 		return config{}, fmt.Errorf(`"operator-socket" is %q: give the absolute path of the operator's --cni-socket`, entry.Socket)
 	}
-	return config{socket: entry.Socket, wait: wait, mustLabel: entry.Else == "fail"}, nil
+	return config{socket: entry.Socket, wait: wait, mustLabel: entry.Else == "fail", dnsFile: entry.DNS}, nil
 }
 
 func (c config) dir() string { return filepath.Dir(c.socket) }

@@ -35,12 +35,14 @@ type delegate struct {
 	env    environment
 	config []byte
 	stderr io.Writer
+	// arguments are CNI_ARGS, which the plugin does not get.
+	arguments string
 }
 
 // newDelegate fills in what it can, also with an error.
 func newDelegate(self string, env environment, stdin io.Reader, stderr io.Writer) (d delegate, err error) {
 	// A job sets CNI arguments, and cilium-cni would take an endpoint's name from them.
-	d = delegate{env: append(slices.Clone(env), "CNI_ARGS="), stderr: stderr}
+	d = delegate{env: append(slices.Clone(env), "CNI_ARGS="), stderr: stderr, arguments: env.get("CNI_ARGS")}
 	if d.config, err = io.ReadAll(stdin); err != nil {
 		return d, fmt.Errorf("reading the network configuration: %w", err)
 	}

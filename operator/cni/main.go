@@ -72,5 +72,12 @@ func dispatch(ctx context.Context, self string, env environment, stdin io.Reader
 	if err != nil {
 		return nil, &failure{codeInvalidConfig, "the netreap-cni entry of the conflist: " + err.Error()}
 	}
-	return add(ctx, config, cilium)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	birth := newBirth(ctx, config, cilium)
+	result, err := add(ctx, config, cilium, birth)
+	if err != nil {
+		return result, err
+	}
+	return withResolver(ctx, result, config, cilium, birth.namespace()), nil
 }

@@ -31,9 +31,11 @@ type explanation struct {
 }
 
 type connection struct {
-	From    party `json:"from"`
-	To      party `json:"to"`
-	Allowed bool  `json:"allowed"`
+	From party `json:"from"`
+	To   party `json:"to"`
+	// Port is set where it is not the one that was asked about: an instance's, or a resolver's.
+	Port    string `json:"port,omitempty"`
+	Allowed bool   `json:"allowed"`
 	// Unsettled says that its ways disagree, or that one has no verdict.
 	Unsettled bool `json:"unsettled,omitempty"`
 	// Verdict is that of the first of Ways.
@@ -57,9 +59,12 @@ func explainCommand() *cobra.Command {
 			"with several groups or identities is allowed only if each of them is.\n\n" +
 			"A port that the job maps has more than one way in. The answer is \"allowed\" if the direct way\n" +
 			"and those that a service advertises are, and \"denied\" if all are. Otherwise choose with --via.\n\n" +
+			"--to also takes a service, by its full name or by a plain one in the source's namespace. Each\n" +
+			"instance is then judged, and so is the look-up. --port may be left out if the service has just one.\n\n" +
 			"Policies come from the store, and labels, ports and settings from what runs. With -f it needs no\n" +
 			"cluster: policies come from the files, and the rest from --job and the flags, or from the name alone.",
 		Example: `  netreap explain --from shop/web --to shop/db --port 5432/tcp
+  netreap explain --from shop/web --to ledger.pay.service.nomad
   netreap explain --from shop/web/front --to 192.0.2.7 --port 443
   netreap explain --from node:client-1 --to shop/web --port 8080 --via mapped
   netreap explain -f policies/ --job web.json --from shop/web --to-labels nomad:tier=db --port 5432`,
@@ -74,7 +79,11 @@ func explainCommand() *cobra.Command {
 	readSettings := settingsFlags(cmd)
 	readOptions, survey, output := labelFlags(cmd), manage.SurveyFlags(cmd), cli.OutputFlag(cmd)
 	decide := func(cmd *cobra.Command) (explanation, error) {
+		to.takeService(from)
 		number, protocol, err := parsePort(*port)
+		if *port == "" && to.service != nil {
+			protocol, err = "tcp", nil
+		}
 		settings, errSettings := readSettings(len(*files) > 0)
 		if err := errors.Join(err, errSettings, from.check(), to.check()); err != nil {
 			return explanation{}, err
@@ -88,8 +97,12 @@ func explainCommand() *cobra.Command {
 			return explanation{}, err
 		}
 		c := cast{layout: overview.NewLayout(overview.Fleet{}), anywhere: []*ways.Node{{Name: "a node", Settings: settings}, {Name: "another node", Settings: settings}}}
-		if c.planned, err = readWorkloads(cmd, *jobs, options); err != nil {
-			return explanation{}, err
+		for _, path := range *jobs {
+			job, err := readJob(cmd, path)
+			if err != nil {
+				return explanation{}, err
+			}
+			c.jobs = append(c.jobs, job)
 		}
 		if len(*files) > 0 {
 			c.policies, err = readPolicies(cmd, *files)
@@ -97,6 +110,11 @@ func explainCommand() *cobra.Command {
 			err = c.readCluster(cmd, survey)
 		}
 		if err != nil {
+			return explanation{}, err
+		}
+		// Only a node with --services enforces a policy that selects by them.
+		options.Services = options.Services || len(c.jobs) > 0 && (to.service != nil || slices.ContainsFunc(slices.Collect(maps.Values(c.policies)), policy.Rules.SelectsServices))
+		if c.planned, err = plan(cmd, c.jobs, options); err != nil {
 			return explanation{}, err
 		}
 		return c.explain(cmd, from, to, q)
@@ -126,12 +144,8 @@ func parsePort(text string) (uint16, string, error) {
 	return uint16(number), protocol, nil
 }
 
-func readWorkloads(cmd *cobra.Command, paths []string, options workload.Options) (all []overview.Workload, err error) {
-	for _, path := range paths {
-		job, err := readJob(cmd, path)
-		if err != nil {
-			return nil, err
-		}
+func plan(cmd *cobra.Command, jobs []workload.Job, options workload.Options) (all []overview.Workload, err error) {
+	for _, job := range jobs {
 		for _, group := range job.TaskGroups {
 			result, err := workload.Labels(job.NextRun(), group.Name, options)
 			if err != nil {
@@ -173,13 +187,17 @@ func readPolicies(cmd *cobra.Command, paths []string) (map[string]policy.Rules, 
 }
 
 func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanation, error) {
-	result := explanation{Allowed: true, Port: fmt.Sprintf("%d/%s", q.port, q.protocol)}
 	sources, errFrom := c.find(cmd, from)
-	destinations, errTo := c.find(cmd, to)
+	destinations, errTo := c.targets(cmd, to, &q)
+	result := explanation{Allowed: true, Port: q.String()}
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return result, err
 	}
-	for _, p := range slices.Concat(sources, destinations) {
+	parties := slices.Clone(sources)
+	for _, t := range destinations {
+		parties = append(parties, t.party)
+	}
+	for _, p := range parties {
 		if err := workload.CheckMeta(p.Labels); err != nil {
 			return result, fmt.Errorf("no answer for %s: %w. If a running workload has that label, upgrade netreap on its node", p.Name, err)
 		}
@@ -189,8 +207,15 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanat
 		return result, err
 	}
 	for _, source := range sources {
-		for _, destination := range destinations {
-			destination, q := c.behind(destination, q)
+		if to.service != nil {
+			if denied, err := c.lookUp(cmd, site, source); err != nil {
+				return result, err
+			} else if denied != nil {
+				result.Allowed, result.Connections = false, append(result.Connections, *denied)
+			}
+		}
+		for _, t := range destinations {
+			destination, q := t.party, t.question
 			found, err := site.Between(source.end, destination.end, q.port, q.protocol)
 			if err != nil {
 				return result, err
@@ -199,7 +224,10 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanat
 				continue
 			}
 			answer := ways.Sum(found)
-			one := connection{source, destination, answer == ways.Allowed, answer == ways.Unsettled, found[0].Verdict, found}
+			one := connection{From: source, To: destination, Allowed: answer == ways.Allowed, Unsettled: answer == ways.Unsettled, Verdict: found[0].Verdict, Ways: found}
+			if to.service != nil && q.String() != result.Port {
+				one.Port = q.String()
+			}
 			result.Allowed, result.Unsettled = result.Allowed && one.Allowed, result.Unsettled || one.Unsettled
 			result.Connections = append(result.Connections, one)
 		}
@@ -212,6 +240,21 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanat
 		warn(cmd, "a toFQDNs rule may still allow this address, once the source has looked its name up")
 	}
 	return result, nil
+}
+
+func (q question) String() string { return fmt.Sprintf("%d/%s", q.port, q.protocol) }
+
+// targets finds what is behind the destination. For a service it fills in the port, if none was given.
+func (c *cast) targets(cmd *cobra.Command, to *side, q *question) (targets []target, err error) {
+	if to.service != nil {
+		return c.instancesOf(cmd, to, q)
+	}
+	parties, err := c.find(cmd, to)
+	for _, p := range parties {
+		p, inside := c.behind(p, *q)
+		targets = append(targets, target{p, inside})
+	}
+	return targets, err
 }
 
 // takes says whether a way to the destination is among those asked about.

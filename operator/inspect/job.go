@@ -66,11 +66,12 @@ func labelFlags(cmd *cobra.Command) func() (workload.Options, error) {
 	patterns := cmd.Flags().StringSlice("labels", nil, "as on the operator: patterns of the meta that counts for identity")
 	file := cmd.Flags().String("label-prefix-file", "", "as on the operator: Cilium's file of such patterns")
 	share := cmd.Flags().Bool("share-run-identity", false, "as on the operator: all runs of a job have one identity")
+	services := cmd.Flags().Bool("services", false, "as on the operator: a workload has a label for each of its services")
 	return func() (workload.Options, error) {
 		filter, err := workload.NewFilter(*patterns, *file)
 		if err != nil {
 			return workload.Options{}, cli.Usagef("%w", err)
 		}
-		return workload.Options{Filter: filter, ShareRuns: *share}, nil
+		return workload.Options{Filter: filter, ShareRuns: *share, Services: *services}, nil
 	}
 }

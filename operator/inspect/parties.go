@@ -17,6 +17,7 @@ import (
 	"github.com/netreap/netreap/pkg/ipam"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/service"
 	"github.com/netreap/netreap/pkg/workload"
 )
 
@@ -27,6 +28,8 @@ const nodePrefix = "node:"
 type side struct {
 	flag, name string
 	labels     []string
+	// service is set for a destination that is one.
+	service *service.Name
 }
 
 func sideFlags(cmd *cobra.Command, flag, role string) *side {
@@ -46,7 +49,7 @@ func (s *side) check() error {
 			return fmt.Errorf("--%s-labels: %q has no source: write it as `netreap labels` prints it, such as nomad:tier=db", s.flag, label)
 		}
 	}
-	if _, err := netip.ParseAddr(s.name); err != nil && s.name != "" && !strings.HasPrefix(s.name, nodePrefix) && !strings.Contains(strings.Trim(s.name, "/"), "/") {
+	if _, err := netip.ParseAddr(s.name); err != nil && s.name != "" && s.service == nil && !strings.HasPrefix(s.name, nodePrefix) && !strings.Contains(strings.Trim(s.name, "/"), "/") {
 		return fmt.Errorf("--%s %q: give NS/JOB, such as default/%[2]s, node:NAME, or an address", s.flag, s.name)
 	}
 	if _, err := netip.ParsePrefix(s.name); err == nil {
@@ -72,6 +75,10 @@ type party struct {
 type cast struct {
 	policies         map[string]policy.Rules
 	planned, running []overview.Workload
+	// jobs are those of planned.
+	jobs []workload.Job
+	// dnsPort is that of the nodes' resolvers, if it is known.
+	dnsPort uint16
 	// stores is nil when the policies come from files.
 	stores *overview.Stores
 	fleet  overview.Fleet

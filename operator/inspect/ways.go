@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -57,7 +58,7 @@ func writeExplanation(p *page, e explanation) {
 		if c.Unsettled {
 			word = "no answer"
 		}
-		p.line("%s: %s -> %s on %s", word, c.From.Name, c.To.Name, e.Port)
+		p.line("%s: %s -> %s on %s", word, c.From.Name, c.To.Name, cmp.Or(c.Port, e.Port))
 		if len(c.Ways) == 1 && c.Ways[0].Via == ways.Direct {
 			writeWay(p, "  ", c.Ways[0])
 			continue

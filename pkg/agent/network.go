@@ -13,6 +13,8 @@ import (
 type Network struct {
 	// Ranges hold the addresses of the node's workloads.
 	Ranges []netip.Prefix
+	// Router is the IPv4 address of its HostLink.
+	Router netip.Addr
 	// AllowLocalhost is --allow-localhost=always, and DualStack is --enable-ipv6.
 	AllowLocalhost, DualStack bool
 	// Unusual are the flags that send packets another way than through a tunnel and iptables, as "--name=value".

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/store"
@@ -47,6 +48,7 @@ type Settings struct {
 	// PolicyMapSize is its --bpf-policy-map-max.
 	PolicyMapSize int
 	Network       Network
+	Balancer      Balancer
 }
 
 // TakesREST says whether the agent has PUT /policy.
@@ -61,6 +63,7 @@ type configAnswer struct {
 		Addressing struct {
 			IPv4, IPv6 struct {
 				Range string `json:"alloc-range"`
+				IP    string `json:"ip"`
 			}
 		} `json:"addressing"`
 		Daemon struct {
@@ -159,6 +162,7 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 			s.Network.Ranges = append(s.Network.Ranges, r)
 		}
 	}
+	s.Network.Router, _ = netip.ParseAddr(config.Status.Addressing.IPv4.IP) // An agent with no IPv4 has none.
 	s.Network.read(flags, untyped.Status.Fields)
 	return s, err
 }
@@ -173,6 +177,10 @@ func (c *Client) readFlags(ctx context.Context, s *Settings) ([]string, error) {
 			s.PolicyDir = value
 		case "bpf-policy-map-max":
 			s.PolicyMapSize = policyMapSize(value)
+		case "lb-state-file":
+			s.Balancer.File = value
+		case "lb-state-file-interval":
+			s.Balancer.Interval, _ = time.ParseDuration(value) // The agent has parsed it too.
 		}
 	}
 	return flags, err

@@ -34,6 +34,9 @@ func (r *run) checkCluster(ctx context.Context, stores overview.Stores) {
 	r.checkNodes(cluster)
 	r.checkIdentities(cluster.Identities)
 	r.checkPorts(ctx, stores, cluster)
+	if r.Services || slices.ContainsFunc(cluster.Reports, func(node report.Node) bool { return node.Labelling.Services }) {
+		r.checkServices(ctx, stores, cluster)
+	}
 	for _, p := range cluster.Policies {
 		if p.Fault != "" && len(p.Refusals) == 0 {
 			r.find(PolicyRefused, "policy "+p.Name, p.Fault, "correct it, or use `netreap policy rollback`")

@@ -13,13 +13,14 @@ import (
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/pause"
 	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/service"
 	"github.com/netreap/netreap/pkg/store"
 )
 
 // Check names a kind of finding. The names are stable, for scripts and alerts.
 type Check string
 
-// The checks, besides one for each report.FaultKind. docs/troubleshooting.md describes each.
+// The checks, besides one for each report.FaultKind and service.ProblemKind. docs/troubleshooting.md describes each.
 const (
 	AgentUnreachable   Check = "agent-unreachable"
 	AgentVersion       Check = "agent-version"
@@ -92,6 +93,10 @@ type Target struct {
 	NomadNodeID string
 	Variables   bool
 	CNI         nomad.CNIFolders
+
+	// Services is --services, and OwnServiceProblems are what the running operator has found.
+	Services           bool
+	OwnServiceProblems []service.Problem
 }
 
 // Scope chooses checks by their cost.
@@ -133,6 +138,9 @@ func Run(ctx context.Context, target Target, scope Scope) Report {
 	}
 	if scope.Node && agentAnswers {
 		r.checkPolicyDir(ctx, scope.Chain)
+	}
+	if scope.Node && agentAnswers && r.Services {
+		r.checkOwnServices()
 	}
 	if scope.Chain && agentAnswers {
 		r.checkEndpoints(ctx)

@@ -23,6 +23,6 @@ func (r *run) checkPorts(ctx context.Context, stores overview.Stores, cluster ov
 		}
 		r.find(MappedService, fmt.Sprintf("service %q in %s", s.Service, s.Workload),
 			fmt.Sprintf("it advertises a mapped port, where policies see nodes in place of workloads: from another node, %s %s", s.Caller, effect),
-			`give the service address_mode = "alloc", so that callers use the allocation's own address`)
+			`give the service address_mode = "alloc", so that callers who ask Nomad or Consul use the allocation's own address`)
 	}
 }

@@ -48,6 +48,9 @@ func (r *run) checkKVRights(ctx context.Context, s store.Store, cluster keys.Clu
 			r.mayWrite(ctx, s, cluster.Mirror(), "Nomad Variables cannot be mirrored")
 		}
 	}
+	if r.Services {
+		r.checkServiceRights(ctx, s, cluster)
+	}
 	if s.Kind() == consul.Kind {
 		r.needs(ctx, s, "write on sessions", "it can neither report nor lead", `session_prefix "" { policy = "write" }`, func(ctx context.Context) error {
 			lease, err := s.NewLease(ctx, 10*time.Second)

@@ -87,5 +87,8 @@ func (c Cluster) Mirror() string { return c.folder("variables") }
 // MirrorRegion names the Nomad region whose variables are mirrored.
 func (c Cluster) MirrorRegion() string { return c.folder("leader") + "mirror-region" }
 
+// Services holds all that pkg/service stores.
+func (c Cluster) Services() string { return c.folder("services") }
+
 // MirrorComplete exists once a leader has mirrored every variable.
 func (c Cluster) MirrorComplete() string { return c.Mirror() + ".complete" }

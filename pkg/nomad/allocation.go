@@ -48,6 +48,12 @@ func (a Allocation) Subject() string {
 	return fmt.Sprintf("allocation %.8s of job %q in namespace %q", a.ID, a.Job.ID, a.Namespace)
 }
 
+// Placement is what the allocation adds to its job's variables.
+func (a Allocation) Placement() workload.Placement { return workload.Placement{ID: a.ID, Name: a.Name} }
+
+// Services are those of its group and tasks.
+func (a Allocation) Services() []workload.Service { return a.Job.Services(a.TaskGroup, a.Placement()) }
+
 // Ended says whether its client has reported that all its tasks stopped. An allocation is
 // failed as soon as one task is, while others shut down and poststop tasks run. A lost
 // allocation, or one that was told to stop, may still run too.

@@ -21,7 +21,10 @@ type Resources struct {
 }
 
 // NetworkStatus is what a client last reported of an allocation's network. It is not updated when the network is lost.
-type NetworkStatus struct{ Address string }
+type NetworkStatus struct {
+	Address     string
+	AddressIPv6 string `json:",omitempty"`
+}
 
 // Exposure is the ways into the allocation that its job declares.
 func (a Allocation) Exposure() workload.Exposure {

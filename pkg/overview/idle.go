@@ -15,14 +15,14 @@ import (
 func Idle(ctx context.Context, client *nomad.Client, fleet Fleet, running []Workload) (idle []Workload, err error) {
 	var labelling report.Labelling
 	for i, node := range fleet.Reports {
-		if i > 0 && (node.Labelling.ShareRuns != labelling.ShareRuns || !slices.Equal(node.Labelling.Patterns, labelling.Patterns)) {
-			return nil, errors.New("the nodes differ in --labels or --share-run-identity")
+		if i > 0 && (node.Labelling.ShareRuns != labelling.ShareRuns || node.Labelling.Services != labelling.Services || !slices.Equal(node.Labelling.Patterns, labelling.Patterns)) {
+			return nil, errors.New("the nodes differ in --labels, --services or --share-run-identity")
 		}
 		if labelling = node.Labelling; labelling.File {
 			return nil, fmt.Errorf("their labels depend on a --label-prefix-file on %s", node.Name)
 		}
 	}
-	options := workload.Options{ShareRuns: labelling.ShareRuns}
+	options := workload.Options{ShareRuns: labelling.ShareRuns, Services: labelling.Services}
 	if options.Filter, err = workload.NewFilter(labelling.Patterns, ""); err != nil {
 		return nil, err
 	}

@@ -26,6 +26,8 @@ type Agent struct {
 	NonDefaultDeny      bool // --enable-non-default-deny-policies
 	// Starting says that it will find the rules in its directory when it starts.
 	Starting bool
+	// NoServices says that its operator runs without --services, so that no workload has a service's label.
+	NoServices bool
 }
 
 // Newest is the newest supported agent, with every flag on.
@@ -99,10 +101,10 @@ func (a Agent) refusesLog(r *Rule) string {
 	return a.since(18, "log")
 }
 
-// refusesSelectors applies the rule of agents before 1.20, which validate a key with its source in front.
+// refusesSelectors also applies the rule of agents before 1.20, which validate a key with its source in front.
 func (a Agent) refusesSelectors(selectors ...Selector) string {
-	if a.Minor >= 20 {
-		return ""
+	if why := a.refusesServices(selectors...); why != "" || a.Minor >= 20 {
+		return why
 	}
 	for _, selector := range selectors {
 		for _, term := range selector.Terms() {
@@ -147,7 +149,7 @@ func (a Agent) refusesPeers(s section, e *Entry) string {
 	p := e.peers(s)
 	switch {
 	case len(e.ToServices) > 0:
-		return needsKubernetes("toServices")
+		return needsKubernetes("toServices with anything but k8sService")
 	case len(e.FromGroups)+len(e.ToGroups) > 0:
 		return needsKubernetes(s.field("Groups"))
 	case slices.ContainsFunc(*p.cidrSets, func(c CIDRRule) bool { return c.GroupRef != "" || c.GroupSelector != nil }):

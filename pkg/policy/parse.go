@@ -95,7 +95,7 @@ func (d *decoder) rule(node *yaml.Node) (Rules, error) {
 		return nil, d.locate(node, rule, err)
 	}
 	d.adviseOnRule(node, &rule)
-	return Rules{rule}, nil
+	return Rules{rule.withServicesSelected()}, nil
 }
 
 // locate finds the entry that makes a rule invalid, which Cilium's validation does not name.

@@ -116,7 +116,7 @@ type FQDN struct {
 	MatchPattern string `json:"matchPattern,omitempty"`
 }
 
-// Service picks Kubernetes services.
+// Service picks services. Parse turns one with a Name into a selector of its workloads.
 type Service struct {
 	Selector *ServiceSelector `json:"k8sServiceSelector,omitempty"`
 	Name     *ServiceName     `json:"k8sService,omitempty"`
@@ -128,7 +128,7 @@ type ServiceSelector struct {
 	Namespace string   `json:"namespace,omitempty"`
 }
 
-// ServiceName names a Kubernetes service.
+// ServiceName names a service. With no Namespace, it is that of every namespace in the policy's scope.
 type ServiceName struct {
 	Name      string `json:"serviceName,omitempty"`
 	Namespace string `json:"namespace,omitempty"`

@@ -113,7 +113,7 @@ func TestARefusalGivesItsReason(t *testing.T) {
 		{"egress: [{}], log: {value: a}", 18, 20, "newer than the agent", ""},
 		{"egress: [{toEntities: [cluster-mesh]}]", 20, 20, "newer than the agent", ""},
 		{fmt.Sprintf("egress: [{toEndpoints: [{matchLabels: {nomad:%063d: a}}]}]", 0), 20, 20, "newer than the agent", ""},
-		{"egress: [{toServices: [{k8sService: {serviceName: a}}]}]", 0, 0, "needs Kubernetes objects", ""},
+		{"egress: [{toServices: [{k8sServiceSelector: {selector: {matchLabels: {a: b}}}}]}]", 0, 0, "needs Kubernetes objects", ""},
 		{"egressDeny: [{toGroups: [{aws: {region: a}}]}]", 0, 0, "needs Kubernetes objects", ""},
 		{"ingress: [{fromCIDRSet: [{cidrGroupRef: a}]}]", 0, 0, "needs Kubernetes objects", ""},
 		{ports("port: http", ""), 0, 0, "needs Kubernetes objects", ""},

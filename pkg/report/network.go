@@ -71,4 +71,6 @@ type Labelling struct {
 	Patterns  []string `json:"patterns,omitempty"`
 	// File says that a --label-prefix-file adds to the patterns.
 	File bool `json:"file,omitempty"`
+	// Services is the operator's --services.
+	Services bool `json:"services,omitempty"`
 }

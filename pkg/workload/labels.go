@@ -36,6 +36,7 @@ type Job struct {
 	Type             string `json:",omitempty"`
 	// Periodic is set for a job that Nomad runs on a schedule.
 	Periodic *struct{} `json:",omitempty"`
+	Name     string    `json:",omitempty"`
 }
 
 // Group is a task group.
@@ -51,6 +52,9 @@ type Group struct {
 type Task struct {
 	Meta     map[string]string
 	Services []Service `json:",omitempty"`
+	Name     string    `json:",omitempty"`
+	// Lifecycle is set for a task that runs before, beside or after the main ones.
+	Lifecycle *struct{} `json:",omitempty"`
 }
 
 // Parameters name the meta that each dispatch of a job may set.
@@ -65,6 +69,9 @@ type Options struct {
 	Filter *Filter
 	// ShareRuns gives all runs of a periodic or parameterized job one identity.
 	ShareRuns bool
+	// Services adds a label for each service, with the names that they have in that Placement.
+	Services  bool
+	Placement Placement
 }
 
 // Result holds an allocation's labels, sorted, as "source:key=value".
@@ -101,6 +108,11 @@ func Labels(job Job, group string, options Options) (Result, error) {
 			}
 		}
 	}
+	if options.Services {
+		for _, key := range job.ServiceKeys(group, options.Placement) {
+			own[key] = ServiceLabelValue
+		}
+	}
 	var result Result
 	for key, value := range own {
 		// An identity's key is its labels joined with ";", which a job's ID may hold.
@@ -112,6 +124,8 @@ func Labels(job Job, group string, options Options) (Result, error) {
 		switch reason := forbidden(key, meta[key]); {
 		case reason != "":
 			result.LeftOut = append(result.LeftOut, fmt.Sprintf("meta %q is left out: %s", key, reason))
+		case options.Services && strings.HasPrefix(key, KeyServicePrefix):
+			result.LeftOut = append(result.LeftOut, fmt.Sprintf("meta %q is left out: it could pass for the label of a service", key))
 		case slices.Contains(perRun, key) || !options.Filter.keeps(SourceMeta, key):
 			result.Filtered = append(result.Filtered, key)
 		default:

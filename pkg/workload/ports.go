@@ -22,17 +22,6 @@ type Port struct {
 	HostIP    string
 }
 
-// Service is a service block.
-type Service struct {
-	Name, PortLabel, AddressMode string
-	Checks                       []Check
-}
-
-// Check is a check block.
-type Check struct {
-	Type, PortLabel, AddressMode string
-}
-
 // Exposure is the ways into an allocation that its job declares. The JSON is part of a node's report.
 type Exposure struct {
 	Mapped []MappedPort  `json:"mapped,omitempty"`
@@ -84,18 +73,6 @@ func (g Group) ports() (ports []Port) {
 	return ports
 }
 
-// services lists those of the group and its tasks, with the names that Nomad gives by default.
-func (j Job) services(g Group) []Service {
-	all := slices.Clone(g.Services)
-	for _, task := range g.Tasks {
-		all = append(all, task.Services...)
-	}
-	for i := range all {
-		all[i].Name = cmp.Or(all[i].Name, j.ID+"-"+g.Name)
-	}
-	return all
-}
-
 // Exposure reads a group's ports, services and checks. chosen are the ports of one of its allocations, or nil.
 func (j Job) Exposure(group string, chosen []Port) (e Exposure) {
 	g := j.group(group)
@@ -125,8 +102,7 @@ func (j Job) Exposure(group string, chosen []Port) (e Exposure) {
 			case at >= 0:
 				checked.Port = e.Mapped[at].To
 			case ownAddress(check.AddressMode):
-				number, _ := strconv.Atoi(label)
-				checked.Port = portNumber(number)
+				checked.Port = parsePort(label)
 			case !strings.Contains(label, "${"):
 				// A port of the node, or of the service's own address, that does not lead to the allocation.
 				continue
@@ -148,4 +124,9 @@ func portNumber(n int) uint16 {
 		return 0
 	}
 	return uint16(n)
+}
+
+func parsePort(text string) uint16 {
+	number, _ := strconv.Atoi(text)
+	return portNumber(number)
 }

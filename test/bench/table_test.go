@@ -66,6 +66,7 @@ const (
 	sectionScale
 	sectionQuestions
 	sectionFailover
+	sectionServices
 )
 
 type row struct {

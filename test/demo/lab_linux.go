@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 
@@ -22,17 +23,18 @@ func realStage(ctx context.Context) (stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := l.RunOperator(ctx); err != nil {
+	if err := l.RunOperator(ctx, "--services"); err != nil {
 		return nil, errors.Join(err, l.Down())
 	}
 	fmt.Println("THE LAB: two nodes with real Cilium and Nomad, netreap as a system job, and real packets.")
+	fmt.Println("Each request looks up the name ledger.default.service.nomad, and goes to the service's address.")
 	return onLab{lab: l, allocs: map[string]lab.Alloc{}}, nil
 }
 
 func (s onLab) run(ctx context.Context, job string) (labels []string, err error) {
 	// The first job has a node to itself, so requests to it cross the network.
 	node := s.lab.Nodes[min(len(s.allocs), 1)]
-	allocs, err := s.lab.RunJob(ctx, lab.Job{ID: job, Node: node})
+	allocs, err := s.lab.RunJob(ctx, lab.Job{ID: job, Node: node, Service: job})
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +55,10 @@ func (s onLab) put(ctx context.Context, key, value string) error {
 }
 
 func (s onLab) reaches(from, to string) (bool, error) {
-	err := s.allocs[from].Probe(s.allocs[to].Port(lab.Ports[0]))
+	address, err := s.allocs[from].LookUp(to + ".default.service.nomad")
+	if err == nil {
+		err = s.allocs[from].Probe(netip.AddrPortFrom(address, lab.Ports[0]))
+	}
 	if errors.Is(err, lab.ErrDropped) {
 		return false, nil
 	}

@@ -45,7 +45,7 @@ func demo(ctx context.Context) error {
 	if err != nil && ctx.Err() == nil {
 		fmt.Printf("The lab cannot run here: %v\n\n", err)
 		fmt.Println("SIMULATED NODE: netreap and etcd are real, but the agent and Nomad are stand-ins.")
-		fmt.Println("No packets are sent; Cilium's policy engine judges the files that netreap wrote.")
+		fmt.Println("No packets are sent and no name is looked up; Cilium's policy engine judges the files that netreap wrote.")
 		s, err = simulatedStage()
 	}
 	if err != nil {

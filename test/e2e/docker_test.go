@@ -25,7 +25,7 @@ import (
 
 // TestDockerHost runs what is shipped as a site would: the unit under systemd, and every task under Docker.
 func TestDockerHost(t *testing.T) {
-	s := startSite(t, lab.Options{Docker: true, NomadACL: true, DualStack: true}, inEtcd)
+	s := startSite(t, lab.Options{Docker: true, NomadACL: true, DualStack: true}, inEtcd, "--services")
 	s.step(t, "unit", s.testShippedUnit)
 	s.step(t, "examples", s.testExampleJobs)
 	s.step(t, "dual-stack", s.testDualStack)

@@ -9,7 +9,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/cilium/dns"
+	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
 
 	"github.com/netreap/netreap/test/lab"
@@ -45,13 +45,18 @@ func TestFQDN(t *testing.T) {
 func serveNamesOnHub(t *testing.T, hub *lab.Host, addrs map[string]netip.Addr) {
 	t.Helper()
 	names := dns.NewServeMux()
+	names.HandleFunc(".", func(w dns.ResponseWriter, query *dns.Msg) {
+		_ = w.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeNameError))
+	})
 	for name, addr := range addrs {
 		_, err := hub.Run(t.Context(), "ip", "addr", "add", addr.String(), "dev", "lo")
 		require.NoError(t, err)
 		names.HandleFunc(dns.Fqdn(name), func(w dns.ResponseWriter, query *dns.Msg) {
 			reply := new(dns.Msg).SetReply(query)
 			header := dns.RR_Header{Name: dns.Fqdn(name), Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 3600}
-			reply.Answer = []dns.RR{&dns.A{Hdr: header, A: addr.AsSlice()}}
+			if reply.RecursionAvailable = true; query.Question[0].Qtype == dns.TypeA {
+				reply.Answer = []dns.RR{&dns.A{Hdr: header, A: addr.AsSlice()}}
+			}
 			_ = w.WriteMsg(reply) // The client reports a missing answer.
 		})
 	}

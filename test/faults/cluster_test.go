@@ -83,6 +83,8 @@ type cluster struct {
 	born map[string]endpoint
 	// logRead is how much of each operator's log has been judged.
 	logRead map[*lab.Node]int
+	// noResolver is set during a round that may take the operators of both nodes at once.
+	noResolver atomic.Bool
 }
 
 func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
@@ -105,6 +107,9 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 	}
 	l.OperatorEnv = map[string]string{"CILIUM_SOCK": proxySocket}
 	args := []string{"--gc-interval=3s", "--gc-grace=" + grace.String()}
+	if c.hasServices() {
+		args = append(args, "--services")
+	}
 	if s.policies == lab.Consul {
 		c.policies.store, l.OperatorEnv[consul.HTTPTokenEnvName] = plainConsul{l.Consul}, consulSecret
 		args = append(args, "--policy-store=consul", "--policy-store-opts=consul.address="+lab.ConsulAddr)
@@ -115,7 +120,7 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 
 	near, far := l.Nodes[0], l.Nodes[1]
 	jobs := []lab.Job{
-		{ID: "web", Groups: []lab.Group{{Name: "near", Node: near}, {Name: "far", Node: far}}},
+		{ID: "web", Service: "web", Groups: []lab.Group{{Name: "near", Node: near}, {Name: "far", Node: far}}},
 		{ID: "db", Node: near}, {ID: "friend", Node: near}, {ID: "stranger", Node: far},
 	}
 	for i := range jobs {
@@ -134,10 +139,10 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 	return c
 }
 
-// prepareNode puts the policy directory in a small file system of its own, where a fault can fill or remove it.
+// prepareNode puts the policy directory, and that of the services, in a small file system of its own, where a fault can fill or remove it.
 // It is the lab's Options.Range, the one hook that runs before the agent starts, and keeps the default range.
 func prepareNode(ctx context.Context, node *lab.Node) (netip.Prefix, error) {
-	_, err := node.Run(ctx, "sh", "-ec", `mount -t tmpfs -o size=4m tmpfs "$1"; mkdir "$2"`, "sh", filepath.Dir(lab.PolicyDir), lab.PolicyDir)
+	_, err := node.Run(ctx, "sh", "-ec", `mount -t tmpfs -o size=4m tmpfs "$1"; mkdir "$2" "$3"`, "sh", filepath.Dir(lab.PolicyDir), lab.PolicyDir, filepath.Dir(lab.ServicesFile))
 	return node.Range, err
 }
 

@@ -23,12 +23,15 @@ const (
 	harmShows       invariant = "a harm is mended or shown within 30 s, and clears"
 	greenIsTrue     invariant = "a node that is called enforcing is"
 	policiesFirst   invariant = "a node without rules gives no labels"
+	namesWork       invariant = "a call by name gets the verdict of its instances"
 	noLockOut       invariant = "no policy cuts a node off from its own repair"
 )
 
 // result is what a run saw. It is safe for concurrent use.
 type result struct {
 	probes, policyChanges, jobs atomic.Int64
+	// byName counts the probes that looked a name up first, and unresolved the look-ups that failed while no operator ran.
+	byName, unresolved atomic.Int64
 	// excused counts wrong verdicts on an exposed node.
 	excused atomic.Int64
 	// greens counts the times that `policy status` called a node enforcing, and greenProbes the probes that followed.
@@ -101,6 +104,9 @@ func (r *result) String() string {
 		line("%4d  rounds of %d", r.sizes[size], size)
 	}
 	line("%d probes, %d policy changes, %d jobs started", r.probes.Load(), r.policyChanges.Load(), r.jobs.Load())
+	if n := r.byName.Load(); n > 0 {
+		line("%d probes by name; %d look-ups failed in rounds that took both operators", n, r.unresolved.Load())
+	}
 	if times := slices.Sorted(slices.Values(r.settling)); len(times) > 0 {
 		line("convergence: median %.1f s, longest %.1f s", times[len(times)/2].Seconds(), times[len(times)-1].Seconds())
 	}

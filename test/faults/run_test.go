@@ -40,14 +40,16 @@ func (c *cluster) run(t *testing.T, rounds []round, stopAtBreach bool) *result {
 	_ = lab.Await(warm, "the first verdicts", func() error { return checkAll(c.standingProbes()) })
 	defer c.watch(ctx, c.standingProbes()...)()
 	defer c.watchStatus(ctx)()
+	defer c.watchByName(ctx, warm)()
 
 	var current, last guest
 	defer func() { current.unwatch(); last.unwatch() }()
 	for n, r := range rounds {
 		name, started := fmt.Sprintf("round %d %v", n+1, r), time.Now()
 		c.result.update(func() { c.result.round = name })
+		c.noResolver.Store(r.takesAllOperators())
 		last, current = current, guest{job: lab.Job{
-			ID: fmt.Sprint("guest-", n+1), Namespace: namespace, Node: c.Nodes[r[0].node], Meta: map[string]string{"role": "guest"},
+			ID: fmt.Sprint("guest-", n+1), Service: fmt.Sprint("guest-", n+1), Namespace: namespace, Node: c.Nodes[r[0].node], Meta: map[string]string{"role": "guest"},
 		}}
 		over := make(chan struct{})
 		var jobs errgroup.Group
@@ -87,7 +89,9 @@ func (c *cluster) settle(ctx context.Context, r round, ended time.Time, started 
 	if current.since.After(ended) {
 		ended = current.since
 	}
-	jobs, ok := c.converge(ctx, ended, "the jobs", func() error { return c.jobsConverged(ctx, last, current) })
+	jobs, ok := c.converge(ctx, ended, "the jobs", func() error {
+		return errors.Join(c.jobsConverged(ctx, last, current), c.reachesByName(current.job.Service))
+	})
 	c.result.update(func() { c.result.settling = append(c.result.settling, max(policies, jobs)) })
 	return max(policies, jobs), ok
 }

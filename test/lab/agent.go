@@ -9,16 +9,22 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/cilium/cilium/api/v1/client/daemon"
 	"github.com/cilium/cilium/api/v1/models"
 	"github.com/cilium/cilium/pkg/client"
 
+	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/service/balancer"
 )
 
 // PolicyDir is the agent's policy directory, as a node sees it.
 const PolicyDir = keys.DefaultPolicyDir
+
+// ServicesFile is the agent's file of services, as a node sees it.
+const ServicesFile = "/var/lib/netreap/services/services.json"
 
 // lastNeedingProcModules is the last minor version of Cilium that must read /proc/modules.
 const lastNeedingProcModules = 17
@@ -67,6 +73,9 @@ func (n *Node) UseAgent(v Version) error {
 	}
 	if v.ReadsDirectory() {
 		args = append(args, "--static-cnp-path="+PolicyDir)
+	}
+	if v.Minor() >= agent.FirstWithServices {
+		args = append(args, strings.Fields(balancer.Flags)...)
 	}
 	if _, err := os.Stat("/proc/modules"); err != nil && v.Minor() <= lastNeedingProcModules {
 		args = append([]string{"unshare", "--mount", "--propagation=slave", "sh", "-ec", withProcModules, "sh"}, args...)

@@ -64,11 +64,11 @@ const (
 	cniVersion = "v1.9.0"
 )
 
-// buildCNIPlugins returns a directory with bridge, portmap and loopback.
+// buildCNIPlugins returns a directory with those that the shipped conflist and Nomad's bridge mode use.
 func buildCNIPlugins() (string, error) {
-	dir, err := tools.Cached("cni-plugins-"+cniVersion, func(dir string) error {
+	dir, err := tools.Cached("cni-reference-"+cniVersion, func(dir string) error {
 		_, err := buildModule(dir, cniModule, cniVersion, "-X "+cniModule+"/pkg/utils/buildversion.BuildVersion="+cniVersion,
-			"plugins/main/bridge", "plugins/main/loopback", "plugins/meta/portmap")
+			"plugins/main/bridge", "plugins/main/loopback", "plugins/meta/portmap", "plugins/meta/firewall", "plugins/ipam/host-local")
 		return err
 	})
 	return filepath.Join(dir, "bin"), err

@@ -62,11 +62,16 @@ const (
 
 // unpackDocker returns a directory with the files of Debian's packages. Installing them would start Docker on the machine.
 func unpackDocker() (string, error) {
-	return tools.Cached("docker", func(dir string) error {
+	return unpack("docker", "docker.io containerd runc busybox-static")
+}
+
+// unpack puts the files of Debian's packages into a cached directory. The shell expands their list.
+func unpack(name, packages string) (string, error) {
+	return tools.Cached(name, func(dir string) error {
 		return tools.Locked("apt", func(string) error {
 			return tools.Run(exec.Command("sh", "-ec", `mkdir -p "$1"; cd "$1"
-apt-get download $2 || { apt-get update; apt-get download $2; }
-for package in *.deb; do dpkg --extract "$package" .; rm "$package"; done`, "sh", dir, "docker.io containerd runc busybox-static"))
+apt-get download `+packages+` || { apt-get update; apt-get download `+packages+`; }
+for package in *.deb; do dpkg --extract "$package" .; rm "$package"; done`, "sh", dir))
 		})
 	})
 }

@@ -34,6 +34,8 @@ mount -t bpf --make-shared bpf /sys/fs/bpf
 mount -t tmpfs --make-shared tmpfs /run
 mkdir -p /run/tmp "$2/var-lib"
 mount --bind "$2/var-lib" /var/lib
+echo "nameserver ` + HubIP + `" >/run/resolv.conf
+mount --bind /run/resolv.conf /etc/resolv.conf
 hostname "$1"
 ip link set lo up
 echo ready

@@ -34,6 +34,8 @@ type Job struct {
 	Node *Node
 	// Groups defaults to one group, "main".
 	Groups []Group
+	// Service, if set, names a service that each group has, on the first of Ports.
+	Service string
 }
 
 // Group is a task group. Count defaults to 1.
@@ -60,6 +62,9 @@ func (l *Lab) Spec(job Job) *nomad.Job {
 		group.ReschedulePolicy = &nomad.ReschedulePolicy{Unlimited: new(true), Delay: new(5 * time.Second), DelayFunction: new("constant")}
 		if node := cmp.Or(g.Node, job.Node); node != nil {
 			group.Constrain(nomad.NewConstraint("${node.unique.name}", "=", node.Name))
+		}
+		if job.Service != "" {
+			group.Services = []*nomad.Service{{Name: job.Service, Provider: "nomad", AddressMode: "alloc", PortLabel: strconv.Itoa(int(Ports[0]))}}
 		}
 		task := nomad.NewTask("server", "raw_exec").SetConfig("command", l.workload).SetConfig("args", portArgs())
 		if l.opts.Docker {

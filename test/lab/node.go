@@ -100,7 +100,8 @@ func (n *Node) install() error {
 	if err != nil {
 		return err
 	}
-	plugins, cniDir := []string{reference + "/bridge", reference + "/portmap", reference + "/loopback"}, filepath.Dir(bin)
+	plugins, _ := filepath.Glob(reference + "/*") // The pattern is well formed.
+	cniDir := filepath.Dir(bin)
 	if opts.Docker {
 		// The shipped unit installs cilium-cni.
 		cniDir = "/opt/cni"
@@ -116,9 +117,10 @@ func (n *Node) install() error {
 		plugins = append(plugins, path)
 	}
 	err = errors.Join(err, os.MkdirAll(bin, 0o755), os.MkdirAll(n.PolicyDir(), 0o755), writeFiles(n.Dir, map[string]string{
-		"cni/config/cilium.conflist": opts.CNIConfig,
-		"nomad/1-lab.hcl":            fmt.Sprintf(nomadConfig, n.Name, n.Addr, opts.NomadACL) + fmt.Sprintf(nomadClientConfig, cniDir),
-		"nomad/2-test.hcl":           opts.NomadClientConfig,
+		"cni/config/cilium.conflist":             opts.CNIConfig,
+		"var-lib/netreap/services/services.json": "{}",
+		"nomad/1-lab.hcl":                        fmt.Sprintf(nomadConfig, n.Name, n.Addr, opts.NomadACL) + fmt.Sprintf(nomadClientConfig, cniDir),
+		"nomad/2-test.hcl":                       opts.NomadClientConfig,
 	}))
 	for _, plugin := range plugins {
 		err = errors.Join(err, os.Symlink(plugin, filepath.Join(bin, filepath.Base(plugin))))

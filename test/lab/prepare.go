@@ -29,6 +29,7 @@ var debianPackages = map[string]string{
 	"bpftool":    "/usr/sbin/bpftool",
 	"util-linux": "/usr/bin/nsenter",
 	"systemd":    "/lib/systemd/systemd",
+	"musl-tools": "/usr/bin/musl-gcc",
 }
 
 // ErrNeedsRoot is why a lab does not start for an ordinary user.

@@ -18,7 +18,8 @@ const unitDir = "/etc/systemd/lab"
 const ownSystemDirs = `for d in etc opt usr; do
 	mkdir -p /var/lib/own/$d/upper /var/lib/own/$d/work
 	mount -t overlay overlay -o lowerdir=/$d,upperdir=/var/lib/own/$d/upper,workdir=/var/lib/own/$d/work /$d
-done`
+done
+cp --remove-destination /run/resolv.conf /etc/resolv.conf`
 
 // systemdScript runs as the first process of further PID, mount and cgroup namespaces inside a node.
 // /run, /var/lib and the BPF file system stay shared with the node. Its argument is a file for systemd's own log.

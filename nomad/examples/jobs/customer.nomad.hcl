@@ -1,4 +1,4 @@
-# Calls the job shop every few seconds, and logs whether it got through.
+# Calls the service shop-web by its name every few seconds, and logs whether it got through. It needs netreap's --services.
 
 job "customer" {
   group "main" {
@@ -11,13 +11,7 @@ job "customer" {
 
       config {
         image = "busybox:1"
-        args  = ["sh", "-c", "while sleep 3; do timeout 2 wget -q -O - http://$SHOP/; done"]
-      }
-
-      template {
-        destination = "local/shop.env"
-        env         = true
-        data        = "{{ range nomadService \"shop-web\" }}SHOP={{ .Address }}:{{ .Port }}\n{{ end }}"
+        args  = ["sh", "-c", "while sleep 3; do timeout 2 wget -q -O - http://shop-web:8080/; done"]
       }
     }
   }

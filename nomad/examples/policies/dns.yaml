@@ -1,5 +1,6 @@
-# Every workload may reach DNS, on its own host or outside the cluster. With
-# enableDefaultDeny off, which needs Cilium 1.16, the rule closes no other egress.
+# Every workload may reach DNS: netreap's resolver on its own node, those that stand in for it on
+# other nodes, and servers outside the cluster. With enableDefaultDeny off, which needs Cilium 1.16,
+# the rule closes no other egress.
 - endpointSelector:
     matchExpressions:
       - key: netreap:nomad.job_id
@@ -7,7 +8,7 @@
   enableDefaultDeny:
     egress: false
   egress:
-    - toEntities: [host, world]
+    - toEntities: [host, remote-node, world]
       toPorts:
         - ports:
             - port: "53"

@@ -1,6 +1,7 @@
 // Command workload is what the lab's jobs run: it answers every TCP
 // connection to the ports in its arguments with a short HTTP response.
 // Its first act is to connect to the address in CONNECT_FIRST, if that is set.
+// With CALL, it calls that HOST:PORT 50 times a second: see call.
 package main
 
 import (
@@ -17,8 +18,14 @@ func main() {
 	if address := os.Getenv("CONNECT_FIRST"); address != "" {
 		go hold(address)
 	}
+	if address := os.Getenv("CALL"); address != "" {
+		go func() { failed <- call(address) }()
+	}
 	for _, port := range os.Args[1:] {
 		go func() { failed <- serve(port) }()
+		if os.Getenv("ANSWER_UDP") != "" {
+			go func() { failed <- serveUDP(port) }()
+		}
 	}
 	log.Fatal(<-failed)
 }
@@ -51,7 +58,11 @@ func answer(conn net.Conn) (err error) {
 	if err := conn.SetDeadline(time.Now().Add(5 * time.Second)); err != nil {
 		return err
 	}
-	if _, err := conn.Read(make([]byte, 4096)); err != nil {
+	request := make([]byte, 4096)
+	if _, err := conn.Read(request); err != nil {
+		return err
+	}
+	if handled, err := answerAsInstance(conn, string(request)); handled {
 		return err
 	}
 	_, err = io.WriteString(conn, "HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\nhello\n")

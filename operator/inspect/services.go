@@ -1,0 +1,147 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/explain/ways"
+	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/service"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// target is where a connection ends up, and on which port.
+type target struct {
+	party
+	question
+}
+
+// takeService notes that the destination is a service: by its full name, or by a plain one in the source's namespace.
+func (s *side) takeService(from *side) {
+	name, ok := service.ParseName(s.name)
+	if namespace, _, isJob := strings.Cut(from.name, "/"); !ok && isJob && !strings.Contains(s.name, ".") {
+		name, ok = service.ParseName(s.name + "." + namespace + "." + service.Domain)
+	}
+	if ok {
+		s.service = &name
+	}
+}
+
+// instancesOf follows a port of a service to its instances, whatever their health. With no port, the service must have just one.
+func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets []target, err error) {
+	if q.via == ways.Mapped || q.protocol == "sctp" {
+		return nil, fmt.Errorf("--to %s: a service leads straight to its instances, over TCP and UDP", to.service)
+	}
+	found, known, err := c.service(cmd, *to.service)
+	switch {
+	case err != nil:
+		return nil, err
+	case !known && (c.stores != nil || len(c.jobs) > 0 || to.name != to.service.String()):
+		return nil, fmt.Errorf("--to %q: there is no service %s; for a job, give NS/JOB, such as %s/%s", to.name, to.service, to.service.Namespace, to.service.Service)
+	case !known && q.port != 0:
+		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and listens on --port", to.service))
+		labels := []string{workload.SourceNetreap + ":" + workload.KeyNamespace + "=" + to.service.Namespace, workload.ServiceLabel(to.service.Service)}
+		return []target{{c.workload(to.service.String(), overview.Workload{Labels: labels}), question{q.port, q.protocol, ways.Direct}}}, nil
+	case q.port == 0 && len(found.Ports) != 1:
+		return nil, fmt.Errorf("give --port: %s has the ports %v", to.service, found.Ports)
+	}
+	if q.port == 0 {
+		q.port = found.Ports[0]
+	}
+	for _, i := range found.Instances {
+		if i.FrontPort() != q.port || i.Health == service.Unusable {
+			continue
+		}
+		for _, p := range c.partiesOf(i, found.Name) {
+			p.Name = fmt.Sprintf("%s (%s)", found.Name, p.Name)
+			if !slices.ContainsFunc(targets, func(t target) bool { return t.Name == p.Name && t.port == i.Port }) {
+				targets = append(targets, target{p, question{i.Port, q.protocol, ways.Direct}})
+			}
+		}
+	}
+	if len(targets) == 0 {
+		return nil, fmt.Errorf("no instance of %s is behind its port %d, and it has the ports %v: see `netreap service list`", found.Name, q.port, found.Ports)
+	}
+	if c.stores != nil && len(found.Healthy()) == 0 {
+		warn(cmd, fmt.Sprintf("no instance of %s is healthy, so callers are refused whatever the policies say", found.Name))
+	}
+	return targets, nil
+}
+
+// service takes the instances that the given jobs would have, or else those that run.
+func (c *cast) service(cmd *cobra.Command, name service.Name) (found service.Service, known bool, err error) {
+	var planned []service.Instance
+	for _, job := range c.jobs {
+		for _, group := range job.TaskGroups {
+			for _, block := range job.Services(group.Name, workload.Placement{}) {
+				if own, _ := service.NewName(job.Namespace, block.Name); own != name {
+					continue
+				}
+				i := service.Instance{Job: job.ID, Group: group.Name, Workload: true, Health: service.Healthy, Port: block.Port(job.Exposure(group.Name, nil).Mapped).To}
+				if i.ServicePort, _ = block.OwnPort(); !job.UsesCNI(group.Name) || i.Port == 0 {
+					return found, false, fmt.Errorf("no answer for %s until job %q runs: Nomad chooses its address or port", name, job.ID)
+				}
+				planned = append(planned, i)
+			}
+		}
+	}
+	if c.stores != nil {
+		state, err := service.Read(cmd.Context(), c.stores.KV, service.Keys(c.stores.Cluster))
+		if err != nil {
+			return found, false, err
+		}
+		for _, resolver := range state.Resolvers {
+			c.dnsPort = resolver.Value.Address.Port()
+		}
+		found, known = state.Service(name)
+	}
+	if len(planned) > 0 {
+		return service.Assemble(name, found.Address, nil, planned), true, nil
+	}
+	return found, known, nil
+}
+
+// partiesOf is what policies take an instance for. One outside Cilium's network is a node, or an address.
+func (c *cast) partiesOf(i service.Instance, name service.Name) []party {
+	if !i.Workload {
+		if node, found := c.node(i.Address.String()); found {
+			return []party{node}
+		}
+		return []party{{Name: i.Address.String(), Address: i.Address, end: ways.Party{Address: i.Address}}}
+	}
+	known := c.running
+	if i.Allocation == "" {
+		known = c.planned
+	}
+	// While a group's services change, it has identities with and without this one.
+	known = slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool { return !slices.Contains(w.Labels, workload.ServiceLabel(name.Service)) })
+	parties := c.named(known, name.Namespace+"/"+i.Job+"/"+i.Group)
+	if parent, _, isRun := strings.Cut(i.Job, "/"); len(parties) == 0 && isRun {
+		parties = c.named(known, name.Namespace+"/"+parent+"/"+i.Group)
+	}
+	return parties
+}
+
+// lookUp is the connection by which a workload finds a service's address, if policies keep it from every resolver.
+func (c *cast) lookUp(cmd *cobra.Command, site *ways.Site, source party) (denied *connection, err error) {
+	if len(source.Labels) == 0 || !(explain.Peer{Labels: source.Labels}).Governed() {
+		return nil, nil
+	}
+	port := cmp.Or(c.dnsPort, 53)
+	own, err := site.Between(source.end, ways.Party{Labels: []string{ways.LabelHost}}, port, "udp")
+	if err != nil || ways.Sum(own) != ways.Denied {
+		return nil, err
+	}
+	others, err := site.Between(source.end, ways.Party{Labels: []string{ways.LabelRemoteNode}}, port, "udp")
+	if err == nil && ways.Sum(others) != ways.Denied {
+		warn(cmd, source.Name+" may not reach its own node's resolver, so its look-ups are slow, and need another node")
+		return nil, nil
+	}
+	resolver := party{Name: "its node's resolver", Labels: []string{ways.LabelHost}}
+	return &connection{From: source, To: resolver, Port: fmt.Sprint(port, "/udp"), Verdict: own[0].Verdict, Ways: own}, err
+}

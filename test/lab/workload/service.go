@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// inAllocation is a file in the directory that a test shares with the task.
+func inAllocation(name string) string { return filepath.Join(os.Getenv("NOMAD_ALLOC_DIR"), name) }
+
+// answerAsInstance serves three paths: /who gives the allocation's ID, /health fails while
+// the file "sick" exists, and /hold gives the ID and then a dot every 100 ms for as long as the task runs.
+func answerAsInstance(conn net.Conn, request string) (handled bool, err error) {
+	const ok = "HTTP/1.0 200 OK\r\n\r\n"
+	switch {
+	case strings.HasPrefix(request, "GET /who"):
+		_, err = io.WriteString(conn, ok+os.Getenv("NOMAD_ALLOC_ID"))
+	case strings.HasPrefix(request, "GET /health"):
+		if _, absent := os.Stat(inAllocation("sick")); absent != nil {
+			if strings.HasPrefix(request, "GET /health?note") {
+				// The file's time is that of the first pass since it was removed.
+				if file, err := os.OpenFile(inAllocation("passed"), os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+					_ = file.Close()
+				}
+			}
+			return false, nil
+		}
+		_, err = io.WriteString(conn, "HTTP/1.0 503 Sick\r\n\r\n")
+	case strings.HasPrefix(request, "GET /hold"):
+		err = conn.SetDeadline(time.Time{})
+		for text := os.Getenv("NOMAD_ALLOC_ID"); err == nil; text = "." {
+			_, err = io.WriteString(conn, text)
+			time.Sleep(100 * time.Millisecond)
+		}
+	default:
+		return false, nil
+	}
+	return true, err
+}
+
+// serveUDP answers each datagram with the allocation's ID.
+func serveUDP(port string) error {
+	conn, err := net.ListenPacket("udp4", ":"+port)
+	for err == nil {
+		var from net.Addr
+		if _, from, err = conn.ReadFrom(make([]byte, 64)); err == nil {
+			_, _ = conn.WriteTo([]byte(os.Getenv("NOMAD_ALLOC_ID")), from) // The caller reports a missing answer.
+		}
+	}
+	return err
+}
+
+// call looks the name up for each new connection, with the task's own name servers. Each call adds a line
+// to the file "calls": when it began and how long it took, in nanoseconds, then "ok" and who answered, or "failed" and why.
+func call(address string) error {
+	log, err := os.OpenFile(inAllocation("calls"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	if err != nil {
+		return err
+	}
+	for range time.Tick(20 * time.Millisecond) {
+		go func() {
+			start := time.Now()
+			who, err := callOnce(address)
+			outcome := "ok " + who
+			if err != nil {
+				outcome = "failed " + strings.ReplaceAll(err.Error(), "\n", "; ")
+			}
+			fmt.Fprintln(log, start.UnixNano(), int64(time.Since(start)), outcome)
+		}()
+	}
+	return nil
+}
+
+func callOnce(address string) (who string, err error) {
+	conn, err := net.DialTimeout("tcp", address, 8*time.Second)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = conn.Close() }()
+	err = conn.SetDeadline(time.Now().Add(3 * time.Second))
+	_, errWrite := io.WriteString(conn, "GET /who HTTP/1.0\r\n\r\n")
+	reply, errRead := io.ReadAll(conn)
+	if _, who, _ = strings.Cut(string(reply), "\r\n\r\n"); who == "" {
+		errRead = cmp.Or(errRead, errors.New("no answer"))
+	}
+	return who, errors.Join(err, errWrite, errRead)
+}
