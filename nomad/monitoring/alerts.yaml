@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: "An endpoint at {{ $labels.instance }} has waited {{ $value | humanizeDuration }} for its labels"
           description: "`netreap status` on the node names the allocation and the cause."
+      - alert: NetreapServices
+        expr: netreap_service_problems > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Calls by name from the node of {{ $labels.instance }} may fail"
+          description: "`netreap service list` and `netreap doctor` give the cause and the remedy."
       - alert: NetreapPolicyLag
         expr: netreap_policy_lag_seconds > 60
         for: 2m
