@@ -20,7 +20,7 @@ type Row struct {
 
 	feed service.Feed
 	// users are the workloads that have looked it up, each with the number of sweeps that have not found it.
-	// The zero address stands for any that runs at the next sweep.
+	// The zero address stands for any that runs at the next few sweeps.
 	users map[netip.Addr]int
 	// unasked and doubted count the sweeps since the last look-up, and since the feed began to have doubts.
 	unasked, doubted int

@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containernetworking/cni/pkg/types"
-
 	"github.com/netreap/netreap/pkg/grant"
 )
 
@@ -21,6 +19,13 @@ import (
 var resolvConfs = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}
 
 var namespaceLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// dnsResult is the part of a CNI result from which Nomad writes a task's resolv.conf.
+type dnsResult struct {
+	Nameservers []string `json:"nameservers"`
+	Search      []string `json:"search,omitempty"`
+	Options     []string `json:"options"`
+}
 
 // withResolver adds the task's name servers to an ADD's result, if the node has services: its own node's resolver,
 // then those of other nodes, and then the host's own, so that outside names resolve with every operator stopped.
@@ -31,7 +36,7 @@ func withResolver(ctx context.Context, result []byte, config config, cilium dele
 	}
 	host, search := hostResolver()
 	// musl takes the timeout for all its attempts together, and the others for each server.
-	dns := types.DNS{Nameservers: []string{grant.Resolver, grant.Standby}, Search: search, Options: []string{"ndots:1", "timeout:2", "attempts:3"}}
+	dns := dnsResult{Nameservers: []string{grant.Resolver, grant.Standby}, Search: search, Options: []string{"ndots:1", "timeout:2", "attempts:3"}}
 	if namespaceLabel.MatchString(namespace) {
 		dns.Search = slices.Insert(dns.Search, 0, namespace+".service.nomad")
 	}
@@ -53,6 +58,7 @@ func hostResolver() (server netip.Addr, search []string) {
 	for _, path := range resolvConfs {
 		text, _ := os.ReadFile(path) // An absent file names none.
 		for line := range strings.Lines(string(text)) {
+			line, _, _ = strings.Cut(line, "#")
 			words := strings.Fields(line)
 			if len(words) < 2 {
 				continue

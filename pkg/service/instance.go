@@ -80,7 +80,7 @@ func Assemble(name Name, address netip.Addr, lastPorts []uint16, instances []Ins
 			s.Ports = append(s.Ports, i.FrontPort())
 		}
 	}
-	if len(s.Ports) == 0 {
+	if !slices.ContainsFunc(s.Instances, func(i Instance) bool { return i.Health != Unusable }) {
 		s.Ports = append(s.Ports, lastPorts...)
 	}
 	slices.Sort(s.Ports)

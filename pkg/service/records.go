@@ -74,6 +74,8 @@ type Published struct {
 	Refused []Problem `json:"refused,omitempty"`
 	// Down is the leader's note that Nomad reports the node down. While it is set, the node has no instances.
 	Down bool `json:"down,omitempty"`
+	// Edits counts the leader's writes of the node's instances. By it the node notices them.
+	Edits int `json:"edits,omitempty"`
 }
 
 // Resolver is a node's DNS server, and whom it serves.

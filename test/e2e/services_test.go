@@ -95,6 +95,15 @@ func (s *site) testNames(t *testing.T) {
 
 	s.awaitDoctor(t, node, func(d doctorAnswer) bool { return len(d.Findings)+len(d.Skipped) == 0 })
 
+	t.Log("a service that the node does not use costs its agent nothing")
+	before, err := os.Stat(node.Path(lab.ServicesFile))
+	require.NoError(t, err)
+	s.runSpec(t, lab.Job{ID: "other", Namespace: "names", Node: node}, asWeb("other"))
+	s.awaitService(t, "other.names.service.nomad", healthy(1))
+	after, err := os.Stat(node.Path(lab.ServicesFile))
+	require.NoError(t, err)
+	assert.Equal(t, before.ModTime(), after.ModTime())
+
 	t.Log("the node lets go of it once its user has ended")
 	require.NoError(t, s.StopJob(ctx, lab.Job{ID: "shell", Namespace: "names"}))
 	awaitThat(t, "the agent's file", func() error {

@@ -46,6 +46,7 @@ func TestEachAlertFiresAlone(t *testing.T) {
 		"NetreapFault":               {`netreap_faults{kind="rules-lost"}`, "0", "1"},
 		"NetreapEndpointsUnlabelled": {`netreap_label_lag_seconds`, "1", "90"},
 		"NetreapPolicyLag":           {`netreap_policy_lag_seconds`, "1", "90"},
+		"NetreapServices":            {"netreap_service_problems", "0", "1"},
 		"NetreapPolicyRefused":       {`netreap_policies_refused`, "0", "1"},
 		"NetreapNoLeader":            {`netreap_leader{cluster_name="default"}`, "1", "0"},
 		"NetreapRemovalsHeld":        {`netreap_removals_held{kind="nodes"}`, "0", "12"},

@@ -21,7 +21,11 @@ import (
 	"github.com/netreap/netreap/pkg/service"
 )
 
-const dnsPort = 53
+const (
+	dnsPort = 53
+	// ownNamespace has the name servers, which begin every file. No namespace of Nomad's has an underscore.
+	ownNamespace = "_netreap"
+)
 
 var protocols = []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP}
 
@@ -48,10 +52,9 @@ type port struct {
 }
 
 func (c Content) ports() []port {
-	// No namespace of Nomad's has an underscore.
 	all := []port{
-		{"_netreap", "dns", netip.AddrPortFrom(netip.MustParseAddr(grant.Resolver), dnsPort), map[netip.AddrPort]bool{}},
-		{"_netreap", "dns-standby", netip.AddrPortFrom(netip.MustParseAddr(grant.Standby), dnsPort), map[netip.AddrPort]bool{}},
+		{ownNamespace, "dns", netip.AddrPortFrom(netip.MustParseAddr(grant.Resolver), dnsPort), map[netip.AddrPort]bool{}},
+		{ownNamespace, "dns-standby", netip.AddrPortFrom(netip.MustParseAddr(grant.Standby), dnsPort), map[netip.AddrPort]bool{}},
 	}
 	for i, servers := range [][]netip.AddrPort{c.Resolvers, c.Standbys} {
 		for _, server := range servers {
@@ -129,7 +132,7 @@ func Load(path string) (Content, error) {
 	switch torn := json.Unmarshal(text, &f) != nil; {
 	case !torn && f.Netreap != nil:
 		return *f.Netreap, nil
-	case len(f.Services) > 0, torn && bytes.Contains(text, []byte("services:")):
+	case len(f.Services) > 0, torn && bytes.Contains(text, []byte("metadata")) && !bytes.Contains(text, []byte(ownNamespace)):
 		return Content{}, ErrForeign
 	}
 	return Content{}, nil

@@ -58,7 +58,8 @@ func get[T any](ctx context.Context, from store.Getter, key string) (value T, re
 	return value, entry.Revision, err
 }
 
-// Store writes what differs, and nothing if nothing does. It fills in the record's Services. After an error, Load again.
+// Store writes what differs, and nothing if nothing does. It fills in the record's Services and Edits. After an error, Load again.
+// Only the leader gives further conditions.
 func (n *Node) Store(ctx context.Context, to store.Writer, record service.Published, want map[service.Name][]service.Instance, also ...store.Condition) error {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(want)), maps.Keys(n.Instances))
 	slices.SortFunc(names, service.Name.Compare)
@@ -78,18 +79,21 @@ func (n *Node) Store(ctx context.Context, to store.Writer, record service.Publis
 			}
 			ops = append(ops, op)
 		}
-		// A write for a node by another must show in the record, which is all that the node watches.
-		if err := n.commit(ctx, to, record, ops, also, len(also) > 0 && len(ops) > 0); err != nil {
+		if record.Edits = n.Record.Edits; len(also) > 0 && len(ops) > 0 {
+			record.Edits++
+		}
+		if err := n.commit(ctx, to, record, ops, also); err != nil {
 			return fmt.Errorf("publishing the instances of node %s: %w", n.name, err)
 		}
 	}
 	return nil
 }
 
-func (n *Node) commit(ctx context.Context, to store.Writer, record service.Published, ops []store.Op, also []store.Condition, touch bool) error {
+func (n *Node) commit(ctx context.Context, to store.Writer, record service.Published, ops []store.Op, also []store.Condition) error {
 	record.Services = slices.SortedFunc(maps.Keys(n.Instances), service.Name.Compare)
 	key, value := n.keys.Published(n.name), Encode(record)
-	if touch = touch || !slices.Equal(value, Encode(n.Record)); touch {
+	touch := !slices.Equal(value, Encode(n.Record))
+	if touch {
 		ops = append(ops, store.Op{Key: key, Value: value})
 	}
 	if len(ops) == 0 {
