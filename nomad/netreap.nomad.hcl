@@ -82,12 +82,13 @@ job "netreap" {
           args         = var.args
           network_mode = "host"
           # Each has the path that it has on the host and in the agent's container.
-          volumes = [
+          # With --flows, the node's /proc shows the connections that are open and idle.
+          volumes = concat([
             "/var/run/cilium:/var/run/cilium",
             "/var/run/netreap:/var/run/netreap",
             "/var/lib/netreap:/var/lib/netreap",
             "/etc/cilium:/etc/cilium:ro",
-          ]
+          ], contains(var.args, "--flows") ? ["/proc:/host/proc:ro"] : [])
         }
       }
 
@@ -105,6 +106,7 @@ job "netreap" {
         NETREAP_NOMAD_TOKEN_FILE = "${NOMAD_SECRETS_DIR}/nomad_netreap.jwt"
         NETREAP_NOMAD_NODE_ID    = "${node.unique.id}"
         NETREAP_METRICS_ADDRESS  = "${NOMAD_ADDR_metrics}"
+        NETREAP_HOST_PROC        = var.image == "" ? "/proc" : "/host/proc"
       }
 
       # On the task, because a group does not start when its service cannot be registered.

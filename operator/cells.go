@@ -11,10 +11,12 @@ import (
 
 	"github.com/netreap/netreap/cells/agent"
 	"github.com/netreap/netreap/cells/api"
+	"github.com/netreap/netreap/cells/changes"
 	"github.com/netreap/netreap/cells/cni"
 	"github.com/netreap/netreap/cells/doctor"
 	"github.com/netreap/netreap/cells/endpoints"
 	"github.com/netreap/netreap/cells/features"
+	"github.com/netreap/netreap/cells/flows"
 	"github.com/netreap/netreap/cells/health"
 	"github.com/netreap/netreap/cells/housekeeping"
 	"github.com/netreap/netreap/cells/instances"
@@ -36,7 +38,7 @@ import (
 // cells is the operator.
 func cells() []cell.Cell {
 	return []cell.Cell{
-		// Hive's jobs, tables and health, --role and --services.
+		// Hive's jobs, tables and health, --role, --services and --flows.
 		job.Cell,
 		statedb.Cell,
 		health.Cell,
@@ -66,10 +68,16 @@ func cells() []cell.Cell {
 		// DNS, and the services that this node's workloads use, from the kvstore to the agent.
 		services.Cell,
 
+		// The kinds of connection on this node, from Hubble to the kvstore.
+		flows.Cell,
+
 		// The election, the heartbeat and the cluster config.
 		leader.Cell,
 		// The leader's mirror of Nomad Variables.
 		variables.Cell,
+		// The leader's log of the writes to policies.
+		changes.Cell,
+
 		// Removal of dead nodes, ranges, identities, locks and endpoints.
 		housekeeping.Cell,
 		// The addresses of services, and the instances of nodes that are away.

@@ -71,7 +71,7 @@ Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
 	policy.AddCommand(manage.PolicyCommands()...)
 	cells := h.Command()
 	cells.Short = "List the operator's cells, with their settings and start-up order"
-	root.AddCommand(policy, manage.ServiceCommand(), manage.IPAMCommand(), manage.ConfirmCommand(), versionCommand(), cells)
+	root.AddCommand(policy, manage.ServiceCommand(), manage.FlowsCommand(), manage.IPAMCommand(), manage.ConfirmCommand(), versionCommand(), cells)
 	root.AddCommand(inspect.Commands(operatorFlags, func() (*doctor.Doctor, error) {
 		// Populate builds the cells and checks their settings, and starts nothing.
 		err := h.Populate(slog.New(slog.DiscardHandler))

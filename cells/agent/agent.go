@@ -50,7 +50,7 @@ type Agent struct {
 	client    *agent.Client
 	overrides agent.Overrides
 	filter    *workload.Filter
-	services  bool
+	features  features.Config
 	log       *slog.Logger
 
 	lock       *nodelock.Lock
@@ -72,7 +72,7 @@ type params struct {
 }
 
 func newAgent(in params) (*Agent, error) {
-	a := &Agent{client: in.Client, services: in.Features.Services, log: in.Log, lock: nodelock.New(in.Client.Socket(), string(in.CNISocket))}
+	a := &Agent{client: in.Client, features: in.Features, log: in.Log, lock: nodelock.New(in.Client.Socket(), string(in.CNISocket))}
 	var err error
 	if a.overrides, err = in.Config.Overrides(); err != nil {
 		return nil, err
@@ -171,7 +171,7 @@ func (a *Agent) ask(ctx context.Context) (Run, error) {
 }
 
 func (a *Agent) override(s agent.Settings) Run {
-	s.Features.NoServices = !a.services
+	s.Features.NoServices, s.Features.NamesPolicies = !a.features.Services, a.features.Flows
 	return Run{Settings: a.overrides.Over(s), ReadsDirectory: s.PolicyDir != "", Filter: a.filter}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/netreap/netreap/cells/doctor"
+	"github.com/netreap/netreap/cells/flows"
 	"github.com/netreap/netreap/cells/housekeeping"
 	"github.com/netreap/netreap/cells/instances"
 	"github.com/netreap/netreap/cells/policy"
@@ -29,6 +30,7 @@ type sources struct {
 	Doctor    *doctor.Doctor
 	Services  *services.Services
 	Instances *instances.Instances
+	Flows     *flows.Flows
 }
 
 // collector reads the operator's own memory at each scrape. Every label's
@@ -88,6 +90,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	m.held(holds, policy.KindKeptRules)
 
 	c.collectServices(m)
+	c.collectFlows(m)
 
 	findings := map[diagnose.Check]float64{}
 	for _, finding := range c.Doctor.Findings() {

@@ -205,7 +205,7 @@ func (d *deliverer) announce(view view, at time.Time, applied bool) sink.Receipt
 	}
 	next := delivery{
 		Receipt: d.sink.Receipt(), policies: d.tables.enforced.NumObjects(d.tables.db.ReadTxn()),
-		problems: slices.Concat(view.unfinished, problems), caughtUp: d.caughtUp,
+		problems: slices.Concat(view.unfinished, problems), caughtUp: d.caughtUp, steps: d.steps.count(),
 	}
 	if applied {
 		next.at, next.sources = at, view.applied

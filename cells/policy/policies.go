@@ -45,6 +45,7 @@ type Policies struct {
 	ready    latest.Value[readiness]
 	faults   faults
 	lag      lag
+	steps    steps
 	headroom headroom
 	// maps guards the policy maps of the workloads, and checks opens their checks' ports, for the newest run of the agent.
 	maps      latest.Value[*mapGuard]
@@ -150,4 +151,10 @@ func (p *Policies) InForce(ctx context.Context) ([]policy.Record, error) {
 		return nil, errors.New("the policies are not loaded yet")
 	}
 	return p.tables.records(), nil
+}
+
+// Changed is closed when the agent is next given other policies.
+func (p *Policies) Changed() <-chan struct{} {
+	_, changed := p.tables.enforced.AllWatch(p.tables.db.ReadTxn())
+	return changed
 }

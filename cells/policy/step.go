@@ -57,6 +57,7 @@ func (s *stepper) step(ctx context.Context, v view, changed []string) error {
 		}
 		if err == nil {
 			s.logKept(next)
+			s.steps.add(step)
 			s.memory = next
 			return nil
 		}

@@ -27,6 +27,8 @@ type delivery struct {
 	problems []report.Problem
 	// caughtUp is false while the agent may have only what it had before the node was away, which is not enough for labels.
 	caughtUp bool
+	// steps counts those that have led to it.
+	steps uint64
 }
 
 // verifier reports a delivery once the agent shows it. A rule in the agent is not yet in the datapath, so it asks for both.
@@ -78,6 +80,7 @@ func (v *verifier) verify(ctx context.Context, d delivery, newer <-chan struct{}
 		return errSuperseded
 	}
 	v.lag.enforced(d.at)
+	v.steps.logEnforced(v.Log, d.steps)
 	v.Report.Update(d.reportEnforced)
 	return nil
 }

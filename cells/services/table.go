@@ -92,3 +92,30 @@ func (s *Services) changeAll(edit func(*Row) *Row) {
 		}
 	}
 }
+
+// NoteNames has note told of the addresses of the outside names that workloads look up. Call it before the cells start.
+func (s *Services) NoteNames(note func(asker, address netip.Addr, name string)) {
+	s.resolver.Answered = note
+}
+
+// Targets returns a function that gives the instances behind an address, and says whether that is a service's.
+func (s *Services) Targets() func(netip.AddrPort) ([]netip.AddrPort, bool) {
+	instances := map[netip.Addr][]service.Instance{}
+	if txn := s.in.DB.ReadTxn(); s.table != nil {
+		for listing := range s.in.Directory.table.All(txn) {
+			instances[listing.Record.Address] = nil
+		}
+		for row := range s.table.All(txn) {
+			instances[row.Address] = row.Instances
+		}
+	}
+	return func(address netip.AddrPort) (targets []netip.AddrPort, isService bool) {
+		all, isService := instances[address.Addr()]
+		for _, i := range all {
+			if i.FrontPort() == address.Port() && i.Health == service.Healthy {
+				targets = append(targets, i.Target())
+			}
+		}
+		return targets, isService
+	}
+}

@@ -54,10 +54,15 @@ func Show[T any](cmd *cobra.Command, output *Output, value T, text string) error
 }
 
 // PrintJSON writes value as indented JSON, with everything unprintable escaped.
-func PrintJSON[T any](w io.Writer, value T) error {
+func PrintJSON[T any](w io.Writer, value T) error { return printJSON(w, value, "  ") }
+
+// PrintJSONLine is PrintJSON on one line.
+func PrintJSONLine[T any](w io.Writer, value T) error { return printJSON(w, value, "") }
+
+func printJSON[T any](w io.Writer, value T, indent string) error {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return err

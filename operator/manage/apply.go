@@ -78,10 +78,14 @@ func applyCommand() *cobra.Command {
 		Short: "Validate policies, and store those that differ",
 		Long: "Validate policies, and store those that differ. A policy is named after its file,\n" +
 			"or its path within the folder, less the extension. Nothing is written unless all are valid.",
-		Example: "  netreap policy apply --prune --wait policies/",
+		Example: "  netreap policy apply --prune --wait policies/\n  netreap policy apply --safe --watch 2m -m \"close the shop\" policies/",
 	}
 	w, in := writingFlags(cmd, history.Apply), inputFlags(cmd)
+	w.addFlags(cmd)
 	cmd.RunE = w.run(func(cmd *cobra.Command, args []string) error {
+		if err := w.check(cmd); err != nil {
+			return err
+		}
 		policies, p, err := in.plan(cmd, w.Connection, args)
 		if err != nil {
 			return err
@@ -95,7 +99,7 @@ func diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "diff FILE|FOLDER...",
 		Short:   "Show what apply would change; the status is 1 if it would change anything",
-		Long:    "Show what apply would change, which jobs and nodes would gain or lose access, and which health\nchecks would be cut. It asks the Nomad at NOMAD_ADDR for the jobs that are between runs.\nThe status is 1 if it would change anything.",
+		Long:    "Show what apply would change, which jobs and nodes would gain or lose access, and which health\nchecks and recorded connections would be cut. It asks the Nomad at NOMAD_ADDR for the jobs that are\nbetween runs. The status is 1 if it would change anything.",
 		Example: "  netreap policy diff --prune policies/",
 	}
 	c, in, output := SurveyFlags(cmd), inputFlags(cmd), cli.OutputFlag(cmd)
@@ -124,6 +128,7 @@ func diffCommand() *cobra.Command {
 			}
 		}
 		var effect *access
+		var foreseen *forecast
 		if len(p.Edits) > 0 {
 			// Whoever may write policies need not be able to read the agents' kvstore.
 			if effect, err = c.accessAfter(cmd.Context(), policies, p, mostPairs()); err != nil {
@@ -131,13 +136,20 @@ func diffCommand() *cobra.Command {
 			} else {
 				warn(cmd, "access", slices.DeleteFunc(slices.Clone(effect.Doubts), result.namesAsUnfinished)...)
 			}
+			// Where the kvstore cannot be read at all, that has been said.
+			if foreseen, err = c.forecast(cmd.Context(), policies, p); err != nil && effect != nil {
+				warn(cmd, "flows", "cannot tell which recorded connections it cuts: "+err.Error())
+			} else if foreseen != nil {
+				warn(cmd, "flows", foreseen.warnings()...)
+			}
 		}
 		both := struct {
 			outcome
 			Access *access `json:"access,omitempty"`
 		}{result, effect}
+		both.Connections = foreseen
 		if !output.JSON() {
-			text.WriteString(effect.String())
+			text.WriteString(effect.String() + foreseen.String())
 		}
 		if err := cli.Show(cmd, output, both, text.String()); err != nil || !differs {
 			return err

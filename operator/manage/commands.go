@@ -9,5 +9,6 @@ func PolicyCommands() []*cobra.Command {
 	return []*cobra.Command{
 		applyCommand(), diffCommand(), listCommand(), getCommand(), deleteCommand(),
 		historyCommand(), rollbackCommand(), copyCommand(), migrateCommand(), statusCommand(),
+		draftCommand(), logCommand(), undoCommand(),
 	}
 }

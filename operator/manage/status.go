@@ -25,7 +25,7 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		e, err := w.await(cmd, agents, policies, nil)
+		e, err := w.await(cmd.Context(), cmd, agents, policies, nil)
 		if err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package manage
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -29,7 +30,7 @@ func waitingFlags(cmd *cobra.Command) *waiting {
 
 // await judges the nodes, and with --wait goes on until they all enforce the stored policies or cannot.
 // With a plan, only its policies count. It may return the last judgement with an error.
-func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, plan *catalog.Plan) (*rollout.Enforcement, error) {
+func (w *waiting) await(ctx context.Context, cmd *cobra.Command, agents *Agents, policies *Policies, plan *catalog.Plan) (*rollout.Enforcement, error) {
 	var timeout time.Duration
 	if w.wait {
 		timeout = w.timeout
@@ -37,7 +38,7 @@ func (w *waiting) await(cmd *cobra.Command, agents *Agents, policies *Policies, 
 	bar := newProgressBar(cmd)
 	defer bar.clear()
 	check := rollout.Check{KV: agents, Cluster: agents.Cluster, Policies: policies, Plan: plan, IgnoreSilent: w.ignoreSilent}
-	return check.Await(cmd.Context(), timeout, bar.show)
+	return check.Await(ctx, timeout, bar.show)
 }
 
 // summary counts the nodes, and names each that does not enforce the policies.

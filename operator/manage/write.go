@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,22 +16,35 @@ import (
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/policy/change"
+	"github.com/netreap/netreap/pkg/policy/changelog"
 	"github.com/netreap/netreap/pkg/policy/rollout"
+	"github.com/netreap/netreap/pkg/store"
 )
+
+// logTimeout bounds the write of a change's entry, which an interrupt does not stop.
+const logTimeout = 15 * time.Second
 
 // writing is what the commands that change policies share: their flags, and all that follows the plan.
 type writing struct {
 	*Connection
 	*waiting
-	output   *cli.Output
-	action   history.Action
-	dryRun   bool
-	showDiff bool
+	caution
+	output *cli.Output
+	action history.Action
+	// author, message and undoes are for the log.
+	author, message string
+	undoes          uint64
+	// unprinted is why some output was lost.
+	unprinted error
+	dryRun    bool
+	showDiff  bool
 }
 
 func writingFlags(cmd *cobra.Command, action history.Action) *writing {
 	w := &writing{Connection: connectionFlags(cmd), waiting: waitingFlags(cmd), output: cli.OutputFlag(cmd), action: action}
 	cmd.Flags().BoolVar(&w.dryRun, "dry-run", false, "say what would change, and write nothing")
+	cmd.Flags().StringVarP(&w.message, "message", "m", "", "a note on the change, for 'netreap policy log'")
+	w.policyKey = keys.SinglePolicy
 	return w
 }
 
@@ -51,49 +65,89 @@ type outcome struct {
 	// Unfinished are the changes of other runs that still hold something back.
 	Unfinished  []change.Unfinished  `json:"unfinished,omitempty"`
 	Enforcement *rollout.Enforcement `json:"enforcement,omitempty"`
+	// Change is its number in the log.
+	Change uint64 `json:"change,omitempty"`
+	// Connections is what --safe or --watch foresaw. Refused says that nothing was written for it.
+	Connections *forecast     `json:"connections,omitempty"`
+	Refused     bool          `json:"refused,omitempty"`
+	Watch       *watchOutcome `json:"watch,omitempty"`
 }
 
-// carryOut writes the plan, prints what was written, and waits if asked to.
+// carryOut writes the plan, prints what was written, and waits and watches if asked to.
 func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Plan) error {
-	var agents *Agents
-	var receipt catalog.Receipt
-	var failure error
+	if len(w.message) > changelog.MostMessage {
+		return cli.Usagef("--message has %d bytes, and may have %d", len(w.message), changelog.MostMessage)
+	}
+	ctx, survey := cmd.Context(), &Survey{Connection: w.Connection, policyKey: w.policyKey}
 	w.warnOfLockout(cmd, policies, p)
-	(&Survey{Connection: w.Connection, policyKey: keys.SinglePolicy}).warnOfFullMaps(cmd, policies, p)
-	if !w.dryRun {
-		if w.wait {
-			if agents, failure = w.Agents(cmd.Context()); failure != nil {
-				return fmt.Errorf("--wait reads the nodes' reports in the agents' kvstore: %w", failure)
-			}
-		}
-		receipt, failure = policies.Commit(cmd.Context(), p, w.action, author())
-		if failure == nil {
-			warnOf(cmd, policies, receipt)
+	survey.warnOfFullMaps(cmd, policies, p)
+	if w.wait = w.wait || w.watch > 0; w.wait && !w.dryRun {
+		if _, err := w.Agents(ctx); err != nil {
+			return fmt.Errorf("--wait reads the nodes' reports in the agents' kvstore: %w", err)
 		}
 	}
-	result, err := w.outcomeOf(p)
-	result.Unfinished = receipt.Unfinished
-	if err == nil && !w.output.JSON() {
-		_, err = fmt.Fprint(cmd.OutOrStdout(), result.text())
+	foreseen, failure := w.foresee(cmd, survey, policies, p)
+	w.say(cmd, strings.TrimPrefix(foreseen.String(), "\n"))
+	result, began := outcome{Changes: []edit{}, Unchanged: len(p.Unchanged), Refused: true}, time.Now()
+	if failure == nil {
+		result, failure = w.commit(ctx, cmd, policies, p)
+		w.say(cmd, result.text())
 	}
-	if failure == nil && err == nil && agents != nil {
-		result.Enforcement, failure = w.await(cmd, agents, policies, &p)
-		if result.Enforcement != nil && !w.output.JSON() {
-			_, err = fmt.Fprint(cmd.OutOrStdout(), summary(result.Enforcement))
+	result.Connections = foreseen
+	switch written := failure == nil && !w.dryRun; {
+	case written && w.watch > 0 && foreseen != nil:
+		failure = w.watchOver(cmd, policies, p, foreseen, began, &result)
+	case written && w.wait:
+		if result.Enforcement, failure = w.await(ctx, cmd, w.agents, policies, &p); result.Enforcement != nil {
+			w.say(cmd, summary(result.Enforcement))
 		}
 	}
-	if err == nil && w.output.JSON() {
-		err = cli.PrintJSON(cmd.OutOrStdout(), result)
+	if w.output.JSON() {
+		w.unprinted = cli.PrintJSON(cmd.OutOrStdout(), result)
 	}
 	if failure == nil && !w.dryRun {
-		if err := policies.ExpireHistories(cmd.Context(), p, time.Now()); err != nil {
+		if err := policies.ExpireHistories(ctx, p, time.Now()); err != nil {
 			warn(cmd, keys.Histories, "old histories were not cleared out: "+err.Error())
 		}
 	}
-	if err = errors.Join(failure, err); err == nil && result.Enforcement != nil && !result.Enforcement.Complete {
+	if failure = errors.Join(failure, w.unprinted); failure == nil && result.Enforcement != nil && !result.Enforcement.Complete {
 		return cli.ErrReported
 	}
-	return err
+	return failure
+}
+
+// say prints text, unless the output is JSON. A failure to print must not keep a change from being watched.
+func (w *writing) say(cmd *cobra.Command, text string) {
+	if !w.output.JSON() && w.unprinted == nil && text != "" {
+		_, w.unprinted = fmt.Fprint(cmd.OutOrStdout(), text)
+	}
+}
+
+// commit writes the plan and its entry in the log, unless this is a dry run.
+func (w *writing) commit(ctx context.Context, cmd *cobra.Command, policies *Policies, p catalog.Plan) (outcome, error) {
+	if w.dryRun {
+		return w.outcomeOf(p)
+	}
+	if w.author == "" {
+		w.author = author(ctx, policies.Store)
+	}
+	entry := changelog.Entry{Time: time.Now().UTC(), Action: w.action, Author: w.author, Message: w.message, Undoes: w.undoes, Place: policies.Place()}
+	receipt, failure := policies.Commit(ctx, p, w.action, w.author)
+	if failure == nil {
+		warnOf(cmd, policies, receipt)
+	}
+	result, err := w.outcomeOf(p)
+	result.Unfinished = receipt.Unfinished
+	if entry.Policies, entry.Unfinished = p.Touched(), failure != nil; len(entry.Policies) > 0 && !receipt.NoHistory {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), logTimeout)
+		defer cancel()
+		if entry, err := policies.Log().Append(ctx, entry); err == nil {
+			result.Change = entry.Number
+		} else {
+			warn(cmd, keys.Changes, "the change is not in the log, so `netreap policy undo` does not know it: "+err.Error())
+		}
+	}
+	return result, errors.Join(failure, err)
 }
 
 func warnOf(cmd *cobra.Command, policies *Policies, receipt catalog.Receipt) {
@@ -147,14 +201,22 @@ func (o outcome) text() string {
 	return text.String()
 }
 
-// author is a note for people. Nothing verifies it.
-func author() string {
+// author is a note for people: the name of the store's credentials, if they have one, and the local user. Nothing verifies it.
+func author(ctx context.Context, s catalog.Store) string {
 	name := "unknown"
 	if current, err := user.Current(); err == nil {
 		name = current.Username
 	}
 	if host, err := os.Hostname(); err == nil {
 		name += "@" + host
+	}
+	if agents, isKVStore := s.(*Agents); isKVStore {
+		s = agents.Store
+	}
+	if named, can := s.(store.Named); can {
+		if credentials := named.User(ctx); credentials != "" {
+			return fmt.Sprintf("%.200s (%s)", credentials, name)
+		}
 	}
 	return name
 }

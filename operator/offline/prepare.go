@@ -68,6 +68,7 @@ func prepare(path string, agent policy.Agent) (preparation, error) {
 	if err != nil {
 		return result, err
 	}
+	agent.NamesPolicies = dir.Named()
 	for _, damage := range dir.Damaged() {
 		result.Damaged = append(result.Damaged, damage.Error())
 	}

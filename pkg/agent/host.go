@@ -45,10 +45,7 @@ func (c *Client) PeerLabels(ctx context.Context, addr netip.Addr) ([]string, err
 	if err != nil || len(entries) == 0 {
 		return nil, err
 	}
-	identity, err := get[struct {
-		Labels []string `json:"labels"`
-	}](ctx, c, fmt.Sprint("/identity/", entries[0].Identity))
-	return identity.Labels, err
+	return c.IdentityLabels(ctx, entries[0].Identity)
 }
 
 // Authenticates says whether the agent is set up for mutual authentication. The request is heavy.

@@ -49,6 +49,8 @@ type Settings struct {
 	PolicyMapSize int
 	Network       Network
 	Balancer      Balancer
+	// TracesEveryPacket says that its --monitor-aggregation is below medium.
+	TracesEveryPacket bool
 }
 
 // TakesREST says whether the agent has PUT /policy.
@@ -74,6 +76,7 @@ type configAnswer struct {
 			Labels                       []string
 			LabelPrefixFile              string
 			EnableHostFirewall           bool
+			MonitorAggregation           string
 			EnableSCTP                   bool
 			PolicyCIDRMatchMode          []string
 			PolicyMapEntries             int
@@ -143,6 +146,7 @@ func (c *Client) Settings(ctx context.Context) (Settings, error) {
 		},
 	}
 	s.HostFirewall, s.SCTP, s.CIDRsMatchNodes = daemon.EnableHostFirewall, daemon.EnableSCTP, slices.Contains(daemon.PolicyCIDRMatchMode, "nodes")
+	s.TracesEveryPacket = slices.Contains([]string{"none", "disabled", "lowest", "low", "0", "1", "2"}, strings.ToLower(daemon.MonitorAggregation))
 	s.OwnFilter.Labels, s.OwnFilter.File = daemon.Labels, daemon.LabelPrefixFile
 	s.Version, _, _ = strings.Cut(health.Cilium.Msg, " ")
 	if _, err := fmt.Sscanf(s.Version, "1.%d", &s.Features.Minor); err != nil {

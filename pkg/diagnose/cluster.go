@@ -32,6 +32,7 @@ func (r *run) checkCluster(ctx context.Context, stores overview.Stores) {
 		return
 	}
 	r.checkNodes(cluster)
+	r.checkFlows(cluster.Reports)
 	r.checkIdentities(cluster.Identities)
 	r.checkPorts(ctx, stores, cluster)
 	if r.Services || slices.ContainsFunc(cluster.Reports, func(node report.Node) bool { return node.Labelling.Services }) {

@@ -58,6 +58,7 @@ const (
 	NodeNotUpToDate    Check = "node-not-up-to-date"
 	OperatorNotRunning Check = "operator-not-running"
 	SecondOperator     Check = "second-operator"
+	Flows              Check = "flows"
 )
 
 // Finding is one fault.

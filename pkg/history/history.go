@@ -40,6 +40,7 @@ const (
 	Rollback Action = "rollback"
 	Copy     Action = "copy"
 	Migrate  Action = "migrate"
+	Undo     Action = "undo"
 	External Action = "external"
 )
 
@@ -63,9 +64,10 @@ type Version struct {
 }
 
 // Holds says whether value is this version's.
-func (v Version) Holds(value []byte) bool { return v.Action != Delete && v.Sum == sum(value) }
+func (v Version) Holds(value []byte) bool { return v.Action != Delete && v.Sum == Sum(value) }
 
-func sum(value []byte) string {
+// Sum identifies a value.
+func Sum(value []byte) string {
 	digest := sha256.Sum256(value)
 	return hex.EncodeToString(digest[:16])
 }
@@ -80,7 +82,7 @@ func (l Log) Add(v Version) Log {
 		v.Number = l[len(l)-1].Number + 1
 	}
 	if v.Action != Delete {
-		v.Sum = sum(v.Value)
+		v.Sum = Sum(v.Value)
 	}
 	return append(slices.Clone(l[max(0, len(l)+1-Kept):]), v)
 }

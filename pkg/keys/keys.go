@@ -18,6 +18,9 @@ const (
 	VariableItem = "policy"
 	// Histories is the folder of every History.
 	Histories = "netreap/history/v1/"
+	// Changes holds an entry for each run of `netreap policy` that wrote something, in the policies' own store.
+	// It is among the histories so that whoever may keep those needs no further right.
+	Changes = Histories + "log/"
 	// DefaultCluster is the cluster name of an agent that was given none.
 	DefaultCluster = "default"
 	// DefaultPolicyDir is where policies are written on a node whose agent names no directory, ready for its upgrade.
@@ -89,6 +92,12 @@ func (c Cluster) MirrorRegion() string { return c.folder("leader") + "mirror-reg
 
 // Services holds all that pkg/service stores.
 func (c Cluster) Services() string { return c.folder("services") }
+
+// Flows holds all that pkg/flow stores.
+func (c Cluster) Flows() string { return c.folder("flows") }
+
+// SeenChanges holds the writes to policies that a leader has seen.
+func (c Cluster) SeenChanges() string { return c.folder("leader") + "changes/" }
 
 // MirrorComplete exists once a leader has mirrored every variable.
 func (c Cluster) MirrorComplete() string { return c.Mirror() + ".complete" }

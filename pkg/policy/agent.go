@@ -28,6 +28,8 @@ type Agent struct {
 	Starting bool
 	// NoServices says that its operator runs without --services, so that no workload has a service's label.
 	NoServices bool
+	// NamesPolicies says that its operator runs with --flows, so that Hubble is to name the policy of each rule.
+	NamesPolicies bool
 }
 
 // Newest is the newest supported agent, with every flag on.
@@ -98,7 +100,7 @@ func (a Agent) refusesLog(r *Rule) string {
 	if r.Log.Value == "" {
 		return ""
 	}
-	return a.since(18, "log")
+	return a.since(firstWithLog, "log")
 }
 
 // refusesSelectors also applies the rule of agents before 1.20, which validate a key with its source in front.

@@ -143,3 +143,20 @@ func withoutCluster(entities []Entity) []Entity {
 	slices.Sort(out)
 	return slices.Compact(out)
 }
+
+// firstWithLog is the first minor version whose rules have a log.
+const firstWithLog = 18
+
+// NamePrefix starts the log that Named gives.
+const NamePrefix = "policy "
+
+// Named gives the rules that have no log of their own the policy's name as one, if the agent is to have that and can.
+func (rs Rules) Named(name string, agent Agent) Rules {
+	if !agent.NamesPolicies || agent.Minor < firstWithLog {
+		return rs
+	}
+	return mapped(rs, func(r Rule) Rule {
+		r.Log.Value = cmp.Or(r.Log.Value, NamePrefix+name)
+		return r
+	})
+}

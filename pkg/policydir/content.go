@@ -101,7 +101,7 @@ func linesOf(r Record, agent policy.Agent) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("policy %q: %w", r.ID, err)
 	}
-	return rules.ForDirectory().AppendLines(nil), nil
+	return rules.Named(r.ID, agent).ForDirectory().AppendLines(nil), nil
 }
 
 // checkFresh takes the fresh lines through the agent's parser, a few policies at a time, to use every core.

@@ -267,3 +267,8 @@ func inParallel(files []*file, do func(*file)) {
 	}
 	_ = group.Wait() // No worker returns an error.
 }
+
+// Named says whether the files were written for an agent with NamesPolicies, when the directory was opened.
+func (d *Dir) Named() bool {
+	return slices.ContainsFunc(d.files, func(f *file) bool { return f.named })
+}

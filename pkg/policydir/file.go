@@ -1,6 +1,7 @@
 package policydir
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ type file struct {
 	dirty   bool  // its bytes may have to change
 	gaining bool  // a record was set since the last write
 	lost    bool  // changed or deleted by someone else, and not rewritten yet
+	named   bool  // when it was loaded, its rules had their policies' names
 	damage  error // why its records cannot be read
 }
 
@@ -51,6 +53,7 @@ func (f *file) load() {
 		f.records[record.ID] = record
 	}
 	f.onDisk, f.dirty = sha256.Sum256(data), true
+	f.named = bytes.Contains(data, []byte(`"log":{"value":"`+policy.NamePrefix))
 }
 
 func (f *file) get(id string) *Record {

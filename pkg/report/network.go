@@ -74,3 +74,16 @@ type Labelling struct {
 	// Services is the operator's --services.
 	Services bool `json:"services,omitempty"`
 }
+
+// Recording is how a node with --flows fares.
+type Recording struct {
+	// Problem says why some of its connections may not be in its stored records, if so.
+	Problem string `json:"problem,omitempty"`
+	Remedy  string `json:"remedy,omitempty"`
+	// Verbose says that its agent makes events of every packet.
+	Verbose bool `json:"verbose,omitempty"`
+	// Names says that its agent can enforce toFQDNs.
+	Names bool `json:"names,omitempty"`
+	// DNSPort is that of its resolver, with --services.
+	DNSPort uint16 `json:"dnsPort,omitempty"`
+}

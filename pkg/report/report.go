@@ -43,6 +43,8 @@ type Node struct {
 	// Network is nil from an older node, and until the agent has been read back.
 	Network   *Network  `json:"network,omitempty"`
 	Labelling Labelling `json:"labelling,omitzero"`
+	// Flows is nil from a node without --flows.
+	Flows *Recording `json:"flows,omitempty"`
 	// Faults lists some of FaultCount. Older nodes leave them out.
 	Faults     []Fault `json:"faults,omitempty"`
 	FaultCount int     `json:"faultCount,omitempty"`

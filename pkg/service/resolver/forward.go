@@ -50,6 +50,21 @@ func (r *Resolver) forward(ctx context.Context, query *dns.Msg, network string) 
 	return failure(query, dns.RcodeServerFailure), Failed
 }
 
+func (r *Resolver) tell(asker netip.Addr, name string, reply *dns.Msg) {
+	for _, record := range reply.Answer {
+		var address netip.Addr
+		switch record := record.(type) {
+		case *dns.A:
+			address, _ = netip.AddrFromSlice(record.A)
+		case *dns.AAAA:
+			address, _ = netip.AddrFromSlice(record.AAAA)
+		}
+		if address.IsValid() && r.Answered != nil {
+			r.Answered(asker, address.Unmap(), name)
+		}
+	}
+}
+
 // relay has the asker's own node answer, and returns nil if that is away. Only that node can make a service's address work,
 // and musl, as in Alpine, asks all its name servers at once and takes the first answer.
 //

@@ -56,6 +56,8 @@ type Resolver struct {
 	Fleet func() *Fleet
 	// Upstreams gives the host's own name servers.
 	Upstreams func() []netip.AddrPort
+	// Answered, if set, is told of each address that an outside name had, before the asker is.
+	Answered func(asker, address netip.Addr, name string)
 
 	counts  [outcomes]atomic.Uint64
 	waiting atomic.Int64
@@ -124,7 +126,9 @@ func (r *Resolver) respond(ctx context.Context, query *dns.Msg, from netip.Addr,
 	}
 	name := strings.ToLower(query.Question[0].Name)
 	if !strings.HasSuffix("."+name, "."+zone) {
-		return r.forward(ctx, query, network)
+		reply, outcome := r.forward(ctx, query, network)
+		r.tell(from, name, reply)
+		return reply, outcome
 	}
 	if original, relayed := relayedFor(query); relayed && !onHost {
 		if who, _ = fleet.place(original); who.node != "" {

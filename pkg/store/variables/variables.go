@@ -188,3 +188,14 @@ func (s *Store) write(ctx context.Context, variable *api.Variable, op store.Op) 
 	}
 	return err
 }
+
+// User implements store.Named, with the token's name.
+func (s *Store) User(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	token, _, err := s.client.ACLTokens().Self(s.query(ctx))
+	if err != nil || token == nil || token.AccessorID == "anonymous" || token.AccessorID == "acls-disabled" {
+		return ""
+	}
+	return token.Name
+}
