@@ -150,6 +150,17 @@ func (f *Flows) keepTime(ctx context.Context, _ cell.Health) error {
 	}
 }
 
+// awaitEndpoints is false if ctx ends before the agent has listed them.
+func (f *Flows) awaitEndpoints(ctx context.Context) bool {
+	_, listed := f.in.Endpoints.Initialized(f.in.DB.ReadTxn())
+	select {
+	case <-listed:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 func (f *Flows) noteRunning() (changed <-chan struct{}) {
 	all, changed := f.in.Endpoints.AllWatch(f.in.DB.ReadTxn())
 	if _, listening, _ := f.listening.Get(); listening {

@@ -25,10 +25,7 @@ var errNoNamespace = errors.New("it shows no workload's network")
 
 // followSockets records the connections that are open: those from before Hubble was listened to, and those that stay idle.
 func (f *Flows) followSockets(ctx context.Context, health cell.Health) error {
-	_, listed := f.in.Endpoints.Initialized(f.in.DB.ReadTxn())
-	select {
-	case <-listed:
-	case <-ctx.Done():
+	if !f.awaitEndpoints(ctx) {
 		return nil
 	}
 	var last time.Time

@@ -49,6 +49,9 @@ func (f *Flows) storeAsDue(ctx context.Context, stores kvstore.Connection, healt
 	if err != nil {
 		return err
 	}
+	if !f.awaitEndpoints(ctx) {
+		return nil
+	}
 	if err := f.load(ctx, stores, began); err != nil {
 		return err
 	}
@@ -82,18 +85,22 @@ func (f *Flows) load(ctx context.Context, stores kvstore.Connection, began time.
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return fmt.Errorf("reading the node's records: %w", err)
 	}
-	if f.loaded = true; err != nil {
-		return nil
-	}
-	stored, err := flow.Decode(entry.Value)
-	if err != nil {
-		f.in.Log.Warn("Starting the node's records afresh", "error", err)
-		return nil
+	var stored flow.Node
+	if err == nil {
+		if stored, err = flow.Decode(entry.Value); err != nil {
+			f.in.Log.Warn("Starting the node's records afresh", "error", err)
+		}
 	}
 	f.with(func(r *record.Recorder) {
-		r.Load(stored)
-		r.Gap(flow.Gap{From: stored.Written, To: began, Cause: flow.NotRecording})
+		if err == nil {
+			r.Load(stored)
+		}
+		// A new node, with no workloads yet, has missed nothing.
+		if err == nil || f.in.Endpoints.NumObjects(f.in.DB.ReadTxn()) > 0 {
+			r.Gap(flow.Gap{From: stored.Written, To: began, Cause: flow.NotRecording})
+		}
 	})
+	f.loaded = true
 	return nil
 }
 

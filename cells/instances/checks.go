@@ -45,7 +45,9 @@ func (n *Instances) setChecks(edit func(map[local.Checker]local.Results)) {
 }
 
 func sorted(results local.Results) local.Results {
-	slices.SortFunc(results, func(a, b local.Result) int { return strings.Compare(a.Service+"/"+a.Check, b.Service+"/"+b.Check) })
+	slices.SortFunc(results, func(a, b local.Result) int {
+		return slices.Compare([]string{a.Service, a.Check, a.Task, a.ConsulID, string(a.Health)}, []string{b.Service, b.Check, b.Task, b.ConsulID, string(b.Health)})
+	})
 	return results
 }
 
@@ -179,7 +181,7 @@ func readConsul(ctx context.Context, connect func() (*consul.Client, error), all
 		var results local.Results
 		for _, check := range checks {
 			if strings.HasPrefix(check.ServiceID, "_nomad-task-"+a.ID) {
-				result := local.Result{Service: check.ServiceName, Check: check.Name, Health: service.Failing}
+				result := local.Result{Service: check.ServiceName, Check: check.Name, ConsulID: check.ServiceID, Health: service.Failing}
 				if check.Status == consul.HealthPassing {
 					result.Health = service.Healthy
 				}

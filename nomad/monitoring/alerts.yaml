@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "Calls by name from the node of {{ $labels.instance }} may fail"
           description: "`netreap service list` and `netreap doctor` give the cause and the remedy."
+      - alert: NetreapNotRecording
+        expr: netreap_flows_recording == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node of {{ $labels.instance }} does not record its connections"
+          description: "`netreap doctor` gives the cause and the remedy."
       - alert: NetreapPolicyLag
         expr: netreap_policy_lag_seconds > 60
         for: 2m

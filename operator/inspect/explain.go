@@ -193,6 +193,9 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanat
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return result, err
 	}
+	if err := c.refuseServiceAddress(cmd, to); err != nil {
+		return result, err
+	}
 	parties := slices.Clone(sources)
 	for _, t := range destinations {
 		parties = append(parties, t.party)
@@ -222,6 +225,9 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanat
 			}
 			if found = slices.DeleteFunc(found, func(w ways.Way) bool { return !q.takes(w, destination) }); len(found) == 0 {
 				continue
+			}
+			if to.service != nil && len(source.Labels) > 0 && slices.Equal(source.Labels, destination.Labels) && ways.Sum(found) != ways.Allowed {
+				return result, fmt.Errorf("no one answer: the policies keep one allocation of %s from another, but a call by name that is balanced to the caller itself always passes", source.Name)
 			}
 			answer := ways.Sum(found)
 			one := connection{From: source, To: destination, Allowed: answer == ways.Allowed, Unsettled: answer == ways.Unsettled, Verdict: found[0].Verdict, Ways: found}

@@ -3,6 +3,7 @@ package inspect
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/service"
 	"github.com/netreap/netreap/pkg/workload"
 )
@@ -32,6 +34,24 @@ func (s *side) takeService(from *side) {
 	}
 }
 
+// refuseServiceAddress keeps a service's address from being judged as one outside the cluster.
+func (c *cast) refuseServiceAddress(cmd *cobra.Command, to *side) error {
+	address, _ := netip.ParseAddr(to.name)
+	if !address.IsValid() || c.stores == nil || !slices.ContainsFunc(c.fleet.Reports, func(n report.Node) bool { return n.Labelling.Services }) {
+		return nil
+	}
+	state, err := service.Read(cmd.Context(), c.stores.KV, service.Keys(c.stores.Cluster))
+	if err != nil {
+		return fmt.Errorf("cannot tell whether %s is the address of a service: %w", address, err)
+	}
+	for name, record := range state.Addresses {
+		if record.Value.Address == address.Unmap() {
+			return fmt.Errorf("%s is the address of a service, which works only on the nodes that have looked it up: give --to %s", address, name)
+		}
+	}
+	return nil
+}
+
 // instancesOf follows a port of a service to its instances, whatever their health. With no port, the service must have just one.
 func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets []target, err error) {
 	if q.via == ways.Mapped || q.protocol == "sctp" {
@@ -47,6 +67,8 @@ func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets [
 		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and listens on --port", to.service))
 		labels := []string{workload.SourceNetreap + ":" + workload.KeyNamespace + "=" + to.service.Namespace, workload.ServiceLabel(to.service.Service)}
 		return []target{{c.workload(to.service.String(), overview.Workload{Labels: labels}), question{q.port, q.protocol, ways.Direct}}}, nil
+	case known && len(found.Instances) == 0:
+		return nil, fmt.Errorf("%s has no instance, so callers are refused whatever the policies say", to.service)
 	case q.port == 0 && len(found.Ports) != 1:
 		return nil, fmt.Errorf("give --port: %s has the ports %v", to.service, found.Ports)
 	}
@@ -54,6 +76,10 @@ func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets [
 		q.port = found.Ports[0]
 	}
 	for _, i := range found.Instances {
+		if len(found.Ports) == 0 {
+			// Its name leads to the instances' own addresses.
+			i.Port = q.port
+		}
 		if i.FrontPort() != q.port || i.Health == service.Unusable {
 			continue
 		}
@@ -83,7 +109,10 @@ func (c *cast) service(cmd *cobra.Command, name service.Name) (found service.Ser
 					continue
 				}
 				i := service.Instance{Job: job.ID, Group: group.Name, Workload: true, Health: service.Healthy, Port: block.Port(job.Exposure(group.Name, nil).Mapped).To}
-				if i.ServicePort, _ = block.OwnPort(); !job.UsesCNI(group.Name) || i.Port == 0 {
+				if block.PortLabel != "" {
+					i.ServicePort, _ = block.OwnPort()
+				}
+				if !job.UsesCNI(group.Name) || i.Port == 0 && block.PortLabel != "" {
 					return found, false, fmt.Errorf("no answer for %s until job %q runs: Nomad chooses its address or port", name, job.ID)
 				}
 				planned = append(planned, i)

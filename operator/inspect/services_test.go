@@ -12,9 +12,10 @@ func TestExplainToAService(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
 		"web.json": `{"ID": "site", "Namespace": "shop", "TaskGroups": [{"Name": "main", "Networks": [{"Mode": "cni/cilium", "DynamicPorts": [{"Label": "http", "To": 8080}]}],
-			"Services": [{"Name": "web", "PortLabel": "http", "Meta": {"netreap_port": "80"}}]}]}`,
-		"allow.yaml": `{endpointSelector: {matchLabels: {"netreap:nomad.job_id": cart}}, egress: [{toServices: [{k8sService: {serviceName: web, namespace: shop}}], toPorts: [{ports: [{port: "8080"}]}]}]}`,
-		"dns.yaml":   `{endpointSelector: {matchLabels: {"netreap:nomad.job_id": cart}}, egress: [{toEntities: [host], toPorts: [{ports: [{port: "53"}]}]}]}`,
+			"Services": [{"Name": "web", "PortLabel": "http", "Meta": {"netreap_port": "80"}}, {"Name": "portless"}]}]}`,
+		"closed.yaml": `{endpointSelector: {}, ingress: [{}]}`,
+		"allow.yaml":  `{endpointSelector: {matchLabels: {"netreap:nomad.job_id": cart}}, egress: [{toServices: [{k8sService: {serviceName: web, namespace: shop}}], toPorts: [{ports: [{port: "8080"}]}]}]}`,
+		"dns.yaml":    `{endpointSelector: {matchLabels: {"netreap:nomad.job_id": cart}}, egress: [{toEntities: [host], toPorts: [{ports: [{port: "53"}]}]}]}`,
 	} {
 		require.NoError(t, os.WriteFile(name, []byte(text), 0o644))
 	}
@@ -28,6 +29,9 @@ func TestExplainToAService(t *testing.T) {
 		both + "--job web.json --to shop/site --port 8080 --via direct":   {0, "allowed"},
 		both + "--job web.json --to web --port 8080":                      {2, "it has the ports [80]"},
 		both + "--job web.json --to site --port 8080":                     {2, "for a job, give NS/JOB"},
+		both + "--job web.json --to portless --port 8080":                 {0, "allowed"},
+		both + "--job web.json --to portless --port 8081":                 {1, "denied"},
+		"-f closed.yaml --from shop/site --job web.json --to web":         {2, "balanced to the caller itself"},
 		both + "--job web.json --to web --via mapped":                     {2, "straight"},
 		both + "--to web.shop.service.nomad --port 8080":                  {0, "no --job describes"},
 		both + "--to web.bank.service.nomad --port 8080":                  {1, "denied by default"},

@@ -34,7 +34,7 @@ func newRoot(defaults map[string]string) *cobra.Command {
 	}
 	policy := &cobra.Command{Use: "policy"}
 	policy.AddCommand(PolicyCommands()...)
-	root.AddCommand(policy, ConfirmCommand(), IPAMCommand())
+	root.AddCommand(policy, FlowsCommand(), ConfirmCommand(), IPAMCommand())
 	return root
 }
 
@@ -117,8 +117,9 @@ func (s site) runScripts(t *testing.T, dir string) {
 		},
 		Condition: func(name string) (bool, error) { return name == s.kind, nil },
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"raw": raw(s.policies),
-			"kv":  raw(s.kvstore),
+			"raw":      raw(s.policies),
+			"kv":       raw(s.kvstore),
+			"recorded": putRecords(s.kvstore),
 			"sanctioned": func(ts *testscript.TestScript, negated bool, args []string) {
 				ok, err := history.Sanctioned(context.Background(), s.policies, args[0], 1)
 				if ts.Check(err); ok == negated {

@@ -64,13 +64,16 @@ func (l serviceListing) text(anyOperator bool) string {
 	var text strings.Builder
 	for _, s := range l.Services {
 		address, ports := "no address yet", "no port, so the name leads to the instances themselves"
+		if slices.ContainsFunc(s.Instances, func(i service.Instance) bool { return i.Health == service.Unusable }) {
+			ports = "no port"
+		}
 		if s.Address.IsValid() {
 			address = s.Address.String()
 		}
 		if numbers := strings.Trim(fmt.Sprint(s.Ports), "[]"); len(s.Ports) == 1 {
 			ports = "port " + numbers
 		} else if len(s.Ports) > 1 {
-			ports = "ports " + numbers + ", each for some of the instances (the meta netreap_port gives them one)"
+			ports = "ports " + numbers + ", each for some of the instances (one netreap_port in their meta gives them one)"
 		}
 		fmt.Fprintf(&text, "%s  %s  %s  %d of %d healthy\n", s.Name, address, ports, len(s.Healthy()), len(s.Instances))
 		var rows cli.Table

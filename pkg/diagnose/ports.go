@@ -3,8 +3,10 @@ package diagnose
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/report"
 )
 
 // checkPorts finds the health checks and the services that the policies do not treat as their jobs' authors expect.
@@ -16,7 +18,11 @@ func (r *run) checkPorts(ctx context.Context, stores overview.Stores, cluster ov
 	for _, check := range found.Checks {
 		r.find(CheckCut, check.String(), "the policies keep its node from that port, so the check fails, and so does a deployment", check.Remedy())
 	}
-	for _, s := range found.Services {
+	// Calls by name do not go to the advertised port.
+	if !slices.ContainsFunc(cluster.Reports, func(node report.Node) bool { return !node.Labelling.Services }) {
+		return
+	}
+	for _, s := range slices.Compact(found.Services) {
 		effect := "is let in there, although no rule allows it by its labels"
 		if s.Cut {
 			effect = "is dropped there, although the policies allow it by its labels"

@@ -116,6 +116,9 @@ func (g NodeGap) String() string {
 	return text
 }
 
+// lateStart is how long after the first node another may begin to record, and not have a gap for it.
+const lateStart = time.Minute
+
 // Coverage compares the records with the nodes' reports, and with the nodes that should report and do not.
 func (c *Cluster) Coverage(reports []report.Node, silent []string, now time.Time) Coverage {
 	v := Coverage{Uncovered: []Uncovered{}, Gaps: []NodeGap{}}
@@ -133,6 +136,12 @@ func (c *Cluster) Coverage(reports []report.Node, silent []string, now time.Time
 	}
 	if !v.Since.IsZero() && v.Since.Before(oldest) {
 		v.Since = oldest
+	}
+	v.Gaps = slices.DeleteFunc(v.Gaps, func(g NodeGap) bool { return g.From.IsZero() && g.To.Sub(v.Since) < lateStart })
+	for i, g := range v.Gaps {
+		if g.From.Before(v.Since) {
+			v.Gaps[i].From = v.Since
+		}
 	}
 	if c.Plan.Forgotten.After(oldest) {
 		v.Gaps = append(v.Gaps, NodeGap{"departed nodes", Gap{From: oldest, To: c.Plan.Forgotten, Cause: NoRoom}})

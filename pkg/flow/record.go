@@ -178,6 +178,7 @@ const (
 
 // Gap is a time for which a node's records may lack something.
 type Gap struct {
+	// From is unset for a node that had workloads before it first recorded.
 	From  time.Time `json:"from"`
 	To    time.Time `json:"to"`
 	Cause Cause     `json:"cause"`

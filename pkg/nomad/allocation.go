@@ -41,7 +41,11 @@ type TaskState struct {
 }
 
 // TaskEvent is one of a task's last few events.
-type TaskEvent struct{ Type, DisplayMessage string }
+type TaskEvent struct {
+	Type, DisplayMessage string
+	// Time is in Unix nanoseconds.
+	Time int64 `json:",omitempty"`
+}
 
 // Subject names the allocation in a fault.
 func (a Allocation) Subject() string {
@@ -52,7 +56,13 @@ func (a Allocation) Subject() string {
 func (a Allocation) Placement() workload.Placement { return workload.Placement{ID: a.ID, Name: a.Name} }
 
 // Services are those of its group and tasks.
-func (a Allocation) Services() []workload.Service { return a.Job.Services(a.TaskGroup, a.Placement()) }
+func (a Allocation) Services() []workload.Service {
+	all := a.Job.Services(a.TaskGroup, a.Placement())
+	for i := range all {
+		all[i] = all[i].WithPorts(a.AllocatedResources.Shared.Ports)
+	}
+	return all
+}
 
 // Ended says whether its client has reported that all its tasks stopped. An allocation is
 // failed as soon as one task is, while others shut down and poststop tasks run. A lost

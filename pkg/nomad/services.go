@@ -41,7 +41,8 @@ func (c *Client) DownNodes(ctx context.Context, region string) (map[string]bool,
 
 // CheckResult is the last outcome of a check of the provider nomad.
 type CheckResult struct {
-	Check, Service string
+	// Task is empty for a group's service.
+	Check, Service, Task string
 	// Status is "success", "failure" or "pending".
 	Status string
 	// Timestamp is when it ran, in Unix seconds.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -96,6 +97,25 @@ func (j Job) Services(group string, at Placement) []Service {
 		}
 	}
 	return all
+}
+
+// WithPorts fills in the variables for an allocation's ports, in the address and the meta.
+func (s Service) WithPorts(chosen []Port) Service {
+	if !strings.Contains(s.Address+s.Meta.Port+s.Meta.PlainPort, "${") {
+		return s
+	}
+	var pairs []string
+	for _, p := range chosen {
+		outer, inner := strconv.Itoa(p.Value), strconv.Itoa(cmp.Or(max(0, p.To), p.Value))
+		for name, value := range map[string]string{"IP": p.HostIP, "HOST_IP": p.HostIP, "HOST_PORT": outer, "PORT": inner, "ALLOC_PORT": inner} {
+			for _, label := range []string{p.Label, strings.ReplaceAll(p.Label, "-", "_")} {
+				pairs = append(pairs, "${NOMAD_"+name+"_"+label+"}", value)
+			}
+		}
+	}
+	fill := strings.NewReplacer(pairs...).Replace
+	s.Address, s.Meta = fill(s.Address), ServiceMeta{fill(s.Meta.Port), fill(s.Meta.PlainPort)}
+	return s
 }
 
 // variable is empty if its value is not known.

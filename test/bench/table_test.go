@@ -67,6 +67,7 @@ const (
 	sectionQuestions
 	sectionFailover
 	sectionServices
+	sectionFlows
 )
 
 type row struct {

@@ -56,7 +56,7 @@ func (s *stepSite) testSharedRange(t *testing.T) {
 	want := []lab.Expectation{passes(s.Hub, web, portA), passes(s.Hub, web, portB)}
 	awaitVerdicts(t, want...)
 
-	flows := []flow{{"a rule that stays", "web", portA, true}, {"a rule that moves", "web", portB, true}}
+	flows := []route{{"a rule that stays", "web", portA, true}, {"a rule that moves", "web", portB, true}}
 	moveAround := func() {
 		for range 10 {
 			s.await(t, s.applying(t, map[string]string{"stays": stays, "a": other, "z": moves})...)

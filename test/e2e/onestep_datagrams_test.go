@@ -25,20 +25,20 @@ import (
 
 const datagramInterval = 3 * time.Millisecond
 
-// flow is datagrams to one port of a job, and the verdict that they must get.
-type flow struct {
+// route is datagrams to one port of a job, and the verdict that they must get.
+type route struct {
 	scenario, job string
 	port          uint16
 	pass          bool
 }
 
-func (f flow) String() string {
+func (f route) String() string {
 	return fmt.Sprintf("%s: %s, port %d, must %s", f.scenario, f.job, f.port, map[bool]string{true: "pass", false: "be dropped"}[f.pass])
 }
 
 // datagram is one probe. It was sent during the apply of that number.
 type datagram struct {
-	flow    flow
+	route   route
 	apply   int
 	arrived bool
 }
@@ -73,7 +73,7 @@ func listenUDP(t *testing.T, in lab.Netns, port uint16) (conn *net.UDPConn) {
 }
 
 // newDatagrams listens for the flows. Call judge afterwards.
-func newDatagrams(t *testing.T, from lab.Netns, targets map[string]lab.Alloc, flows []flow) *datagrams {
+func newDatagrams(t *testing.T, from lab.Netns, targets map[string]lab.Alloc, flows []route) *datagrams {
 	d := &datagrams{sender: listenUDP(t, from, 0), targets: targets}
 	listening := map[netip.AddrPort]bool{}
 	for _, f := range flows {
@@ -95,7 +95,7 @@ func (d *datagrams) receive(t *testing.T, conn *net.UDPConn) {
 		}
 		d.mu.Lock()
 		probe := &d.sent[binary.BigEndian.Uint64(number)]
-		if probe.arrived = true; probe.flow.pass {
+		if probe.arrived = true; probe.route.pass {
 			d.awaited--
 		}
 		d.mu.Unlock()
@@ -109,12 +109,12 @@ func (d *datagrams) nextApply() {
 	d.apply++
 }
 
-// send probes each flow once.
-func (d *datagrams) send(t *testing.T, flows []flow) {
+// send probes each route once.
+func (d *datagrams) send(t *testing.T, flows []route) {
 	for _, f := range flows {
 		d.mu.Lock()
 		number := binary.BigEndian.AppendUint64(nil, uint64(len(d.sent)))
-		if d.sent = append(d.sent, datagram{flow: f, apply: d.apply}); f.pass {
+		if d.sent = append(d.sent, datagram{route: f, apply: d.apply}); f.pass {
 			d.awaited++
 		}
 		d.mu.Unlock()
@@ -124,7 +124,7 @@ func (d *datagrams) send(t *testing.T, flows []flow) {
 }
 
 // hold probes the flows every datagramInterval while change runs, and then fails the test for any wrong verdict.
-func (d *datagrams) hold(t *testing.T, flows []flow, change func()) {
+func (d *datagrams) hold(t *testing.T, flows []route, change func()) {
 	ctx, stop := context.WithCancel(t.Context())
 	var sending sync.WaitGroup
 	rounds, started := 0, time.Now()
@@ -144,7 +144,7 @@ func (d *datagrams) hold(t *testing.T, flows []flow, change func()) {
 	change()
 }
 
-// judge closes the sockets, and reports each flow that had a wrong verdict.
+// judge closes the sockets, and reports each route that had a wrong verdict.
 func (d *datagrams) judge(t *testing.T) (wrong int) {
 	// Only a failing test waits this out.
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
@@ -166,14 +166,14 @@ func (d *datagrams) judge(t *testing.T) (wrong int) {
 	}
 	d.readers.Wait()
 
-	applies := map[flow][]int{}
+	applies := map[route][]int{}
 	for _, probe := range d.sent {
-		if probe.arrived != probe.flow.pass {
-			applies[probe.flow] = append(applies[probe.flow], probe.apply)
+		if probe.arrived != probe.route.pass {
+			applies[probe.route] = append(applies[probe.route], probe.apply)
 			wrong++
 		}
 	}
-	for _, f := range slices.SortedFunc(maps.Keys(applies), func(a, b flow) int { return strings.Compare(a.String(), b.String()) }) {
+	for _, f := range slices.SortedFunc(maps.Keys(applies), func(a, b route) int { return strings.Compare(a.String(), b.String()) }) {
 		probes := len(applies[f])
 		t.Errorf("%v: %d wrong verdicts, in the applies %v", f, probes, slices.Compact(applies[f]))
 	}

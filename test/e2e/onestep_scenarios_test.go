@@ -89,23 +89,23 @@ func (s policySet) rules() map[string]string {
 }
 
 // steadyFlows have the same verdict on both sides.
-func steadyFlows() []flow {
-	flows := []flow{{"beside the denies", "db", unnamedPort, true}, {"beside the allows", "web", unnamedPort, false}}
+func steadyFlows() []route {
+	flows := []route{{"beside the denies", "db", unnamedPort, true}, {"beside the allows", "web", unnamedPort, false}}
 	for i := range uint16(2) {
 		flows = append(flows,
-			flow{"a moved deny", "db", deniedPair + i, false},
-			flow{"a moved allow", "web", allowedPair + i, true},
-			flow{"a deny moved between egress and ingress", "db", egressPair + i, false},
-			flow{"a default-deny with its allows", cacheJob(0), cachePair + i, true},
-			flow{"a default-deny with its allows", cacheJob(1), cachePair + i, true})
+			route{"a moved deny", "db", deniedPair + i, false},
+			route{"a moved allow", "web", allowedPair + i, true},
+			route{"a deny moved between egress and ingress", "db", egressPair + i, false},
+			route{"a default-deny with its allows", cacheJob(0), cachePair + i, true},
+			route{"a default-deny with its allows", cacheJob(1), cachePair + i, true})
 	}
 	return flows
 }
 
 // canaryFlows show that the node is on this side.
-func (s policySet) canaryFlows() []flow {
+func (s policySet) canaryFlows() []route {
 	this, other := s.side, 1-s.side
-	return []flow{
+	return []route{
 		{"the canary", "web", canaryPair + this, true}, {"the canary", "web", canaryPair + other, false},
 		{"the added default-deny", cacheJob(this), unnamedPort, false}, {"the pruned default-deny", cacheJob(other), unnamedPort, true},
 	}

@@ -250,6 +250,10 @@ func (s *site) testNamespacesAndPolicy(t *testing.T) {
 	agree("bank", false)
 	requireVerdicts(t, passes(shells["shop"], webs["shop"], portA), blocked(shells["shop"], webs["bank"], portA))
 
+	address := s.awaitService(t, "web.shop.service.nomad", healthy(1)).Address.String()
+	_, err = near.Netreap(ctx, "explain", "--from", "shop/shell", "--to", address, "--port", "8080")
+	assert.ErrorContains(t, err, "give --to web.shop.service.nomad")
+
 	t.Log("toFQDNs")
 	outside := lab.Expectation{Name: "to outside", From: shells["shop"], To: netip.AddrPortFrom(outsideAddr, portA)}
 	apply("names", fmt.Sprintf(`

@@ -24,10 +24,31 @@ type Checker struct {
 // Result is the last outcome of a check.
 type Result struct {
 	Service, Check string
+	// Task is Nomad's word on whose check it is, and ConsulID is the ID of its service in Consul.
+	Task, ConsulID string
 	// Health is Healthy, Failing, or Starting for one that has not run.
 	Health service.Health
 	// At is when it ran, to the second. Consul does not say.
 	At time.Time
+}
+
+// isOf tells apart the blocks of an allocation that have one name, as far as the provider does.
+func (r Result) isOf(a nomad.Allocation, block workload.Service) bool {
+	if r.Service != block.Name {
+		return false
+	}
+	namesakes := slices.DeleteFunc(a.Services(), func(s workload.Service) bool { return s.Name != block.Name })
+	switch {
+	case len(namesakes) == 1:
+		return true
+	case block.InConsul():
+		return strings.HasSuffix(r.ConsulID, "-"+block.Name+"-"+block.PortLabel)
+	}
+	hasCheck := func(s workload.Service) bool {
+		return slices.ContainsFunc(s.Checks, func(c workload.Check) bool { return c.Name == r.Check })
+	}
+	sameTask := r.Task == block.TaskName || !slices.ContainsFunc(namesakes, func(s workload.Service) bool { return s.TaskName == r.Task })
+	return sameTask && (hasCheck(block) || !slices.ContainsFunc(namesakes, hasCheck))
 }
 
 // Results are those of one Checker.
@@ -57,8 +78,12 @@ func stateOfTasks(a nomad.Allocation, block workload.Service) (service.Health, s
 	tasks := tasksOf(a, block)
 	idle := slices.DeleteFunc(slices.Clone(tasks), func(name string) bool { _, runs := runningSince(a.TaskStates[name]); return runs })
 	if len(idle) < len(tasks) {
-		// Nothing says which of a group's tasks listens. A check can tell, and a task that has finished is not the one.
-		idle = slices.DeleteFunc(idle, func(name string) bool { return len(block.Checks) > 0 || a.TaskStates[name].State == "dead" })
+		// Nothing says which of a group's tasks listens. One that has finished is not it. A check can tell,
+		// once the task is down, unless it is Consul's, which does not say whether it has run since.
+		idle = slices.DeleteFunc(idle, func(name string) bool {
+			task := a.TaskStates[name]
+			return task.State == "dead" || len(block.Checks) > 0 && (task.StartedAt.IsZero() || task.State != "running" && !block.InConsul())
+		})
 	}
 	switch {
 	case len(idle) == 0:
@@ -71,7 +96,7 @@ func stateOfTasks(a nomad.Allocation, block workload.Service) (service.Health, s
 
 func (n Node) stateOfChecks(a nomad.Allocation, block workload.Service, before service.Instance) (service.Health, string) {
 	results, read := n.Checks[Checker{a.ID, block.InConsul()}]
-	results = slices.DeleteFunc(slices.Clone(results), func(r Result) bool { return r.Service != block.Name })
+	results = slices.DeleteFunc(slices.Clone(results), func(r Result) bool { return !r.isOf(a, block) })
 	slices.SortFunc(results, func(a, b Result) int { return strings.Compare(a.Check, b.Check) })
 	if at := slices.IndexFunc(results, func(r Result) bool { return r.Health == service.Failing }); at >= 0 {
 		return service.Failing, fmt.Sprintf("its check %.200q fails", results[at].Check)
@@ -84,14 +109,19 @@ func (n Node) stateOfChecks(a nomad.Allocation, block workload.Service, before s
 		return service.Starting, "the results of its checks have not been read"
 	}
 	// A pass from before a task's restart says nothing of this run.
-	var started time.Time
+	var started, ended time.Time
 	for _, name := range tasksOf(a, block) {
 		if since, runs := runningSince(a.TaskStates[name]); runs && (started.IsZero() || since.Before(started)) {
 			started = since
 		}
+		for _, event := range a.TaskStates[name].Events {
+			if at := time.Unix(0, event.Time); event.Type == api.TaskTerminated && at.After(ended) {
+				ended = at
+			}
+		}
 	}
 	awaited := func(r Result) bool {
-		return r.Health != service.Healthy || !r.At.IsZero() && r.At.Before(started.Truncate(time.Second))
+		return r.Health != service.Healthy || !r.At.IsZero() && (r.At.Before(started.Truncate(time.Second)) || r.At.Before(ended))
 	}
 	if before.Health == service.Healthy && !slices.ContainsFunc(results, func(r Result) bool { return r.Health == service.Healthy && awaited(r) }) {
 		// Nomad starts its checks over after an update in place, and when its client restarts.

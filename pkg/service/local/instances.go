@@ -88,11 +88,14 @@ func MayServe(a nomad.Allocation) bool {
 
 func (n Node) instance(a nomad.Allocation, block workload.Service, name service.Name) service.Instance {
 	i := service.Instance{Allocation: a.ID, Job: a.Job.ID, Group: a.TaskGroup, Node: n.Name, Spelling: block.Name}
-	var before service.Instance
-	if at := slices.IndexFunc(n.Before[name], func(old service.Instance) bool { return old.Allocation == a.ID }); at >= 0 {
-		before = n.Before[name][at]
-	}
 	port, network := block.Port(a.Exposure().Mapped), n.Networks[a.ID]
+	var before service.Instance
+	for _, old := range n.Before[name] {
+		// An allocation may have several blocks of one name.
+		if old.Allocation == a.ID && (before.Allocation == "" || old.Port == port.To || old.Port == port.Port) {
+			before = old
+		}
+	}
 	var unusable string
 	if i.Workload = n.onCilium(a); i.Workload {
 		i.Port = port.To
@@ -102,7 +105,7 @@ func (n Node) instance(a nomad.Allocation, block workload.Service, name service.
 	}
 	var valid bool
 	if i.ServicePort, valid = block.OwnPort(); !valid {
-		unusable = "its meta netreap.port is no port from 1 to 65535"
+		unusable = "its meta netreap_port or netreap.port is no port from 1 to 65535"
 	} else if i.Port == 0 && block.PortLabel != "" {
 		unusable = cmp.Or(unusable, fmt.Sprintf("its port %.80q is none of its group's", block.PortLabel))
 	} else if i.Port == 0 {

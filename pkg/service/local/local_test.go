@@ -58,6 +58,23 @@ func (s scene) addTask(task workload.Task, state string) {
 	s.group.Tasks, s.a.TaskStates[task.Name] = append(s.group.Tasks, task), nomad.TaskState{State: state}
 }
 
+func (s scene) endOneOfTwo(after time.Duration) {
+	s.addTask(workload.Task{Name: "other"}, "running")
+	s.a.TaskStates["server"] = nomad.TaskState{State: "pending", StartedAt: started, Events: []nomad.TaskEvent{{Type: "Terminated", Time: started.Add(after).UnixNano()}}}
+}
+
+// addNamesake adds a block on port 9090 whose check fails.
+func (s scene) addNamesake(task string, check workload.Check, result Result) {
+	block := workload.Service{Name: "web", Provider: "nomad", PortLabel: "9090", Checks: []workload.Check{check}}
+	if task == "" {
+		s.group.Services = append(s.group.Services, block)
+	} else {
+		s.group.Tasks[0].Services = []workload.Service{block}
+	}
+	result.Service, result.Health = "web", service.Failing
+	s.Checks[Checker{Allocation: "1"}] = append(s.Checks[Checker{Allocation: "1"}], result)
+}
+
 func TestDerive(t *testing.T) {
 	const own, mapped = "10.0.0.1:8080 ", "192.0.2.1:20001 "
 	for name, c := range map[string]struct {
@@ -93,6 +110,26 @@ func TestDerive(t *testing.T) {
 		"about to restart": {func(s scene) {
 			s.a.TaskStates["server"] = nomad.TaskState{State: "running", StartedAt: started, Events: []nomad.TaskEvent{{Type: "Restart Signaled"}}}
 		}, own + "failing"},
+
+		"one of two tasks is about to restart": {func(s scene) {
+			s.addTask(workload.Task{Name: "other"}, "running")
+			s.a.TaskStates["server"] = nomad.TaskState{State: "running", StartedAt: started, Events: []nomad.TaskEvent{{Type: "Restart Signaled"}}}
+		}, own + "failing"},
+		"one of two tasks has ended since the check": {func(s scene) { s.wasHealthy(); s.endOneOfTwo(5 * time.Second) }, own + "starting"},
+		"the check has passed since":                 {func(s scene) { s.endOneOfTwo(5 * time.Second); s.check(service.Healthy, started.Add(6*time.Second)) }, own + "healthy"},
+		"Consul does not say whether it has": {func(s scene) {
+			s.block.Provider = ""
+			s.endOneOfTwo(5 * time.Second)
+			s.check(service.Healthy, time.Time{})
+		}, own + "failing"},
+		"a namesake's check fails": {func(s scene) {
+			s.addNamesake("", workload.Check{Name: "other"}, Result{Check: "other"})
+		}, own + "healthy10.0.0.1:9090 failing"},
+		"a task's namesake's check fails": {func(s scene) {
+			s.addNamesake("server", workload.Check{Name: "up"}, Result{Check: "up", Task: "server"})
+		}, own + "healthy10.0.0.1:9090 failing"},
+		"the node's address as a variable": {func(s scene) { s.mode("host"); s.block.Address = "${NOMAD_IP_http}" }, mapped + "healthy"},
+		"its port as a variable":           {func(s scene) { s.block.Meta.PlainPort = "${NOMAD_HOST_PORT_http}" }, own + "healthy"},
 
 		"its link is gone":   {func(s scene) { s.wasHealthy(); s.Networks = nil }, "invalid AddrPort failing"},
 		"the agent restarts": {func(s scene) { s.wasHealthy(); s.Networks["1"] = Network{Linked: true} }, own + "healthy"},

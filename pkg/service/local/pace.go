@@ -74,7 +74,7 @@ func FromNomad(found map[string]nomad.CheckResult) Results {
 		case "failure":
 			health = service.Failing
 		}
-		results = append(results, Result{Service: r.Service, Check: r.Check, Health: health, At: time.Unix(r.Timestamp, 0)})
+		results = append(results, Result{Service: r.Service, Check: r.Check, Task: r.Task, Health: health, At: time.Unix(r.Timestamp, 0)})
 	}
 	return results
 }

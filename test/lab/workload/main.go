@@ -1,7 +1,7 @@
 // Command workload is what the lab's jobs run: it answers every TCP
 // connection to the ports in its arguments with a short HTTP response.
 // Its first act is to connect to the address in CONNECT_FIRST, if that is set.
-// With CALL, it calls that HOST:PORT 50 times a second: see call.
+// With CALL, it calls that HOST:PORT 50 times a second: see call. With TALK, it calls several targets: see talk.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -21,13 +22,18 @@ func main() {
 	if address := os.Getenv("CALL"); address != "" {
 		go func() { failed <- call(address) }()
 	}
+	if targets := strings.Fields(os.Getenv("TALK")); len(targets) > 0 {
+		go func() { failed <- talk(targets, os.Getenv("TALK_ONCE") != "") }()
+	}
 	for _, port := range os.Args[1:] {
 		go func() { failed <- serve(port) }()
 		if os.Getenv("ANSWER_UDP") != "" {
 			go func() { failed <- serveUDP(port) }()
 		}
 	}
-	log.Fatal(<-failed)
+	if err := <-failed; err != nil {
+		log.Fatal(err)
+	}
 }
 
 // hold keeps a connection open. The kernel's counters tell how it fared.

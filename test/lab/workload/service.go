@@ -15,7 +15,7 @@ import (
 // inAllocation is a file in the directory that a test shares with the task.
 func inAllocation(name string) string { return filepath.Join(os.Getenv("NOMAD_ALLOC_DIR"), name) }
 
-// answerAsInstance serves three paths: /who gives the allocation's ID, /health fails while
+// answerAsInstance serves four paths: /echo is for a pool, /who gives the allocation's ID, /health fails while
 // the file "sick" exists, and /hold gives the ID and then a dot every 100 ms for as long as the task runs.
 func answerAsInstance(conn net.Conn, request string) (handled bool, err error) {
 	const ok = "HTTP/1.0 200 OK\r\n\r\n"
@@ -39,6 +39,8 @@ func answerAsInstance(conn net.Conn, request string) (handled bool, err error) {
 			_, err = io.WriteString(conn, text)
 			time.Sleep(100 * time.Millisecond)
 		}
+	case strings.HasPrefix(request, "GET /echo"):
+		err = echo(conn)
 	default:
 		return false, nil
 	}
@@ -60,7 +62,7 @@ func serveUDP(port string) error {
 // call looks the name up for each new connection, with the task's own name servers. Each call adds a line
 // to the file "calls": when it began and how long it took, in nanoseconds, then "ok" and who answered, or "failed" and why.
 func call(address string) error {
-	log, err := os.OpenFile(inAllocation("calls"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	log, err := openCalls()
 	if err != nil {
 		return err
 	}
@@ -68,14 +70,22 @@ func call(address string) error {
 		go func() {
 			start := time.Now()
 			who, err := callOnce(address)
-			outcome := "ok " + who
-			if err != nil {
-				outcome = "failed " + strings.ReplaceAll(err.Error(), "\n", "; ")
-			}
-			fmt.Fprintln(log, start.UnixNano(), int64(time.Since(start)), outcome)
+			logCall(log, start, who, err)
 		}()
 	}
 	return nil
+}
+
+func openCalls() (*os.File, error) {
+	return os.OpenFile(inAllocation("calls"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+}
+
+func logCall(log io.Writer, start time.Time, who string, failure error) {
+	outcome := "ok " + who
+	if failure != nil {
+		outcome = "failed " + strings.ReplaceAll(failure.Error(), "\n", "; ")
+	}
+	_, _ = fmt.Fprintln(log, start.UnixNano(), int64(time.Since(start)), outcome) // A test misses the line.
 }
 
 func callOnce(address string) (who string, err error) {
