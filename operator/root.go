@@ -69,6 +69,7 @@ Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
 	policy := &cobra.Command{Use: "policy", Short: "Check, apply and inspect policies"}
 	policy.AddCommand(offline.PolicyCommands()...)
 	policy.AddCommand(manage.PolicyCommands()...)
+	policy.AddCommand(inspect.TestCommand())
 	cells := h.Command()
 	cells.Short = "List the operator's cells, with their settings and start-up order"
 	root.AddCommand(policy, manage.ServiceCommand(), manage.FlowsCommand(), manage.IPAMCommand(), manage.ConfirmCommand(), versionCommand(), cells)

@@ -40,6 +40,7 @@ type Run struct {
 	// ReadsDirectory says that the agent reads PolicyDir, which is set even if it does not.
 	ReadsDirectory bool
 	Filter         *workload.Filter
+	JobPolicies    workload.Namespaces
 }
 
 // Agent holds the newest Run, but only while this operator owns the node.
@@ -172,7 +173,7 @@ func (a *Agent) ask(ctx context.Context) (Run, error) {
 
 func (a *Agent) override(s agent.Settings) Run {
 	s.Features.NoServices, s.Features.NamesPolicies = !a.features.Services, a.features.Flows
-	return Run{Settings: a.overrides.Over(s), ReadsDirectory: s.PolicyDir != "", Filter: a.filter}
+	return Run{Settings: a.overrides.Over(s), ReadsDirectory: s.PolicyDir != "", Filter: a.filter, JobPolicies: workload.Namespaces(a.features.JobPolicies)}
 }
 
 func supported(s agent.Settings) error {

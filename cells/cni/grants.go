@@ -52,6 +52,9 @@ func (g grants) answer(w http.ResponseWriter, r *http.Request) {
 		case errors.Is(err, nomad.ErrNotFound):
 			http.Error(w, err.Error(), http.StatusNotFound)
 			return
+		case errors.Is(err, workload.ErrBadPolicy):
+			w.Header().Set(grant.MustFail, "true")
+			fallthrough
 		case errors.Is(err, workload.ErrTooLarge):
 			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 			return

@@ -28,6 +28,7 @@ import (
 	"github.com/netreap/netreap/pkg/pause"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/store/connect"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 const (
@@ -78,6 +79,8 @@ func newDoctor(in params) (*Doctor, error) {
 		NomadNodeID: in.Node.NomadNodeID,
 		Variables:   in.Policies.NomadVariables,
 		Services:    in.Features.Services,
+		Records:     in.Features.Flows,
+		JobPolicies: workload.Namespaces(in.Features.JobPolicies).On(),
 		CNI:         nomadapi.CNIFolders{CNIPath: in.Config.CNIPath, CNIConfigDir: in.Config.CNIConfigDir},
 	}}
 	if in.Role.Node {

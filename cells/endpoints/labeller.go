@@ -69,9 +69,15 @@ func (l *Labeller) derive(ctx context.Context, allocationID string) (nomadapi.Al
 	if err != nil {
 		return allocation, workload.Result{}, fmt.Errorf("waiting for the agent: %w", err)
 	}
-	result, err := workload.Labels(allocation.Job, allocation.TaskGroup, workload.Options{
-		Filter: run.Filter, ShareRuns: l.config.ShareRunIdentity, Services: !run.Features.NoServices, Placement: allocation.Placement(),
-	})
+	options := workload.Options{
+		Filter: run.Filter, ShareRuns: l.config.ShareRunIdentity, Services: !run.Features.NoServices, Placement: allocation.Placement(), JobPolicies: run.JobPolicies.On(),
+	}
+	result, err := workload.Labels(allocation.Job, allocation.TaskGroup, options)
+	if _, has, _ := allocation.Job.OwnPolicy(allocation.TaskGroup); has && !options.JobPolicies {
+		l.log.Warn("A job has the meta "+workload.MetaPolicy+", which is not enforced without --job-policies", "namespace", allocation.Namespace, "job", allocation.Job.ID)
+	} else if has && err == nil {
+		err = l.policies.OwnPolicy(allocation, result.Labels, run, options)
+	}
 	return allocation, result, err
 }
 

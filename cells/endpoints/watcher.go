@@ -60,6 +60,7 @@ func registerWatcher(w watcher) {
 				w.Report.Update(func(n *report.Node) {
 					n.Labelling = report.Labelling{
 						ShareRuns: w.Config.ShareRunIdentity, Patterns: run.Labels, File: run.LabelPrefixFile != "", Services: !run.Features.NoServices,
+						JobPolicies: run.JobPolicies,
 					}
 				})
 				return loop.Retry(ctx, w.Log, health, w.watch)

@@ -27,6 +27,7 @@ type deliverer struct {
 	stores  kvstore.Connection
 	sink    sink.Sink
 	stepper *stepper
+	nodes   *nodeSelectors
 	changes statedb.ChangeIterator[*acceptedRow]
 	// revision is that of the accepted policies at the last round.
 	revision statedb.Revision
@@ -44,7 +45,7 @@ type deliverer struct {
 func newDeliverer(p *Policies, run agent.Run, stores kvstore.Connection, target sink.Sink, changes statedb.ChangeIterator[*acceptedRow]) *deliverer {
 	return &deliverer{
 		Policies: p, stores: stores, sink: target, stepper: newStepper(p, target, run, stores),
-		changes: changes, revision: p.tables.accepted.Revision(p.tables.db.ReadTxn()), began: time.Now(),
+		nodes: newNodeSelectors(p, run.PolicyDir), changes: changes, revision: p.tables.accepted.Revision(p.tables.db.ReadTxn()), began: time.Now(),
 	}
 }
 
@@ -108,7 +109,7 @@ func (d *deliverer) round(ctx context.Context, txn statedb.ReadTxn) error {
 		d.announce(view, began, false)
 	}
 	d.releaseConfirmed(ctx, view)
-	changed := d.changed(txn)
+	view, changed := d.nodes.resolve(ctx, view, d.changed(txn))
 	if len(changed) > 0 {
 		d.lag.changed(began)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/netreap/netreap/pkg/latest"
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/jobpolicy"
 	"github.com/netreap/netreap/pkg/policy/removal"
 	"github.com/netreap/netreap/pkg/policy/resolve"
 	"github.com/netreap/netreap/pkg/policy/sink"
@@ -51,6 +52,9 @@ type Policies struct {
 	maps      latest.Value[*mapGuard]
 	checks    latest.Value[*checkOpener]
 	workloads workloads
+	// own adds the rules that depend on the tenants, for the newest run of the agent.
+	own     latest.Value[*ownRules]
+	tenants tenants
 	// mode is the agent's, at the last read-back.
 	mode latest.Value[agentapi.Mode]
 
@@ -150,7 +154,15 @@ func (p *Policies) InForce(ctx context.Context) ([]policy.Record, error) {
 	if _, _, err := p.opened.Await(ctx); err != nil {
 		return nil, errors.New("the policies are not loaded yet")
 	}
-	return p.tables.records(), nil
+	records := p.tables.records()
+	if own, set, _ := p.own.Get(); set {
+		for _, record := range own.records() {
+			if one, isJobs := jobpolicy.FromRecord(record); isJobs {
+				records = append(records, policy.Record{ID: one.Name(), Source: jobpolicy.Source, Rules: one.Rules})
+			}
+		}
+	}
+	return records, nil
 }
 
 // Changed is closed when the agent is next given other policies.

@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"log/slog"
+	"slices"
 
 	"github.com/cilium/hive/cell"
 	"golang.org/x/sync/errgroup"
@@ -48,7 +49,8 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	}
 	guarded := newMapGuard(p, run, stores, target)
 	opener := newCheckOpener(p, run.Features, guarded, guarded.due)
-	found, opened := p.open(ctx, opener, sources, health)
+	own := newOwnRules(p, run, opener, guarded.due)
+	found, opened := p.open(ctx, own, sources, health)
 	if !opened {
 		return group.Wait()
 	}
@@ -66,7 +68,7 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	defer changes.Close()
 	p.lastSink = target
 	p.opened.Set(true)
-	out := newDeliverer(p, run, stores, opener, changes)
+	out := newDeliverer(p, run, stores, own, changes)
 	out.reader, out.due = readBack, guarded.due
 	check := &verifier{Policies: p, agent: run.ID, reader: readBack, deliveries: &out.deliveries}
 	group.Go(func() error { return in.run(ctx, updates, health.NewScope("removal")) })
@@ -74,6 +76,13 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 	group.Go(func() error { return readBack.run(ctx, target) })
 	group.Go(func() error { return guarded.watch(ctx) })
 	group.Go(func() error { return opener.watch(ctx) })
+	group.Go(func() error { return own.watch(ctx) })
+	group.Go(func() error { return out.nodes.follow(ctx, guarded.due) })
+	if run.JobPolicies.On() {
+		group.Go(func() error {
+			return loop.Retry(ctx, p.Log, health.NewScope("job-policies"), func(ctx context.Context, health cell.Health) error { return own.publishJobs(ctx, stores, health) })
+		})
+	}
 	group.Go(func() error { return loop.Retry(ctx, p.Log, health.NewScope("confirm"), check.run) })
 	return group.Wait()
 }
@@ -86,7 +95,8 @@ func (p *Policies) sinkNode(run agent.Run, readBack *reader) sink.Node {
 	if p.lastSink != nil {
 		guarded, _, _ := p.maps.Get()
 		opener, _, _ := p.checks.Get()
-		node.Last = sink.Found{Enforced: append(append(p.tables.records(), guarded.records()...), opener.records()...), Full: p.lastSink.Receipt().Full}
+		own, _, _ := p.own.Get()
+		node.Last = sink.Found{Enforced: slices.Concat(p.tables.records(), guarded.records(), opener.records(), own.records()), Full: p.lastSink.Receipt().Full}
 	}
 	return node
 }

@@ -32,10 +32,13 @@ type expected struct {
 	since  time.Time
 }
 
-// Admit comes before an allocation gets its labels. If its rules would not fit in its policy map, it waits until the
-// agent has the rule that isolates it. The agent could not build the endpoint otherwise, and Nomad would start no other meanwhile.
+// Admit comes before an allocation gets its labels. It waits until the agent has the rules that depend on it. If its rules would not fit
+// in its policy map, that includes the rule that isolates it. The agent could not build the endpoint otherwise, and Nomad would start no other meanwhile.
 func (p *Policies) Admit(ctx context.Context, allocationID string, labels []string) error {
 	p.workloads.expect(allocationID, labels)
+	if err := p.admitOwn(ctx, labelled{allocationID, labels}); err != nil {
+		return err
+	}
 	for {
 		g, restarted, err := p.maps.Await(ctx)
 		if err != nil {
@@ -135,8 +138,8 @@ type labelled struct {
 	labels     []string
 }
 
-// byAllocation is labels, each with its allocation. One that is being relabelled is there twice.
-func (w *workloads) byAllocation() (all []labelled) {
+// running lists the endpoints that have labels.
+func (w *workloads) running() (all []labelled) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, e := range w.endpoints {
@@ -144,6 +147,14 @@ func (w *workloads) byAllocation() (all []labelled) {
 			all = append(all, labelled{e.ContainerID, e.Labels})
 		}
 	}
+	return all
+}
+
+// byAllocation is labels, each with its allocation. One that is being relabelled is there twice.
+func (w *workloads) byAllocation() []labelled {
+	all := w.running()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for id, given := range w.expected {
 		all = append(all, labelled{id, given.labels})
 	}

@@ -21,6 +21,6 @@ var Cell = cell.Module(
 		if !config.NomadVariables {
 			return leader.Duties{}
 		}
-		return leader.Duties{List: []leader.Duty{{Name: "variables", Run: newCopier(client, config.AdminNamespace, log).run}}}
+		return leader.Duties{List: []leader.Duty{{Name: "variables", Run: newCopier(client, config.AdminNamespace, log).run}, {Name: "teams", Run: answerTeams(client, log)}}}
 	}),
 )

@@ -27,6 +27,9 @@ key_prefix "netreap/variables/v1/" { policy = "write" }
 # With --flows, the recorded connections.
 key_prefix "netreap/flows/v1/" { policy = "write" }
 
+# With --job-policies, the rules that jobs have in their meta.
+key_prefix "netreap/jobs/v1/" { policy = "write" }
+
 # The keys that cilium-operator keeps on Kubernetes.
 key "cilium/.heartbeat" { policy = "write" }
 key_prefix "cilium/cluster-config/" { policy = "write" }

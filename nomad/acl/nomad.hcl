@@ -18,10 +18,19 @@ namespace "*" {
     path "netreap/history/v1/*" {
       capabilities = ["read"]
     }
+
+    # To tell a team that has only a Nomad token what the nodes enforce.
+    path "netreap/history/v1/status-ask" {
+      capabilities = ["list", "read"]
+    }
+    path "netreap/history/v1/status-answer" {
+      capabilities = ["write"]
+    }
   }
 }
 
 # The leader asks whether a silent node still exists, and with --services which nodes are down.
+# A node reads its own labels, for nodeSelector.
 node {
   policy = "read"
 }

@@ -39,6 +39,8 @@ func add(ctx context.Context, config config, cilium delegate, birth *birth) ([]b
 	}
 	refusal := birth.refusal.Load()
 	switch {
+	case refusal != nil && errors.Is(*refusal, errRefused):
+		return nil, &failure{codeTryAgainLater, (*refusal).Error()}
 	case refusal != nil && config.mustLabel:
 		return nil, withoutIdentity(config, cilium, *refusal)
 	case refusal != nil:

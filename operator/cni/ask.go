@@ -21,6 +21,8 @@ var (
 	errNoAllocation = errors.New("the container is no Nomad allocation")
 	// errBadJob is not worth a wait, during which no other allocation on the node could start.
 	errBadJob = errors.New("the job can have no labels")
+	// errRefused fails the set-up, whatever the conflist says of tasks without an identity.
+	errRefused = errors.New("netreap does not start this job")
 )
 
 // ask gets an allocation's labels from the operator, and waits for one that is away.
@@ -32,7 +34,7 @@ func ask(ctx context.Context, config config, allocation string) (grant.Grant, er
 		case err == nil:
 			patience.restore()
 			return given, nil
-		case errors.Is(err, errNoAllocation) || errors.Is(err, errBadJob) || ctx.Err() != nil:
+		case errors.Is(err, errNoAllocation) || errors.Is(err, errBadJob) || errors.Is(err, errRefused) || ctx.Err() != nil:
 			return given, err
 		case time.Until(deadline) < pollInterval:
 			err = fmt.Errorf("the netreap operator at %s gave no labels: %w", config.socket, err)
@@ -46,12 +48,14 @@ func askOnce(ctx context.Context, operator http.RoundTripper, allocation string,
 	// The margin lets the operator's own reason arrive.
 	ctx, cancel := context.WithTimeout(ctx, max(wait, grant.OneTry)+250*time.Millisecond)
 	defer cancel()
-	status, body, err := get(ctx, operator, grant.Path+url.PathEscape(allocation)+"?"+url.Values{grant.Wait: {wait.String()}}.Encode())
+	status, header, body, err := getWithHeader(ctx, operator, grant.Path+url.PathEscape(allocation)+"?"+url.Values{grant.Wait: {wait.String()}}.Encode())
 	switch {
 	case err != nil:
 		return given, err
 	case status == http.StatusNotFound:
 		return given, errNoAllocation
+	case header.Get(grant.MustFail) != "":
+		return given, fmt.Errorf("%w: %s", errRefused, strings.TrimSpace(string(body)))
 	case status == http.StatusUnprocessableEntity:
 		return given, fmt.Errorf("%w: %s", errBadJob, strings.TrimSpace(string(body)))
 	case status != http.StatusOK:
@@ -68,14 +72,19 @@ func unixTransport(socket string) *http.Transport {
 }
 
 func get(ctx context.Context, server http.RoundTripper, path string) (int, []byte, error) {
+	status, _, body, err := getWithHeader(ctx, server, path)
+	return status, body, err
+}
+
+func getWithHeader(ctx context.Context, server http.RoundTripper, path string) (int, http.Header, []byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+path, nil)
 	if err != nil {
-		return 0, nil, err
+		return 0, nil, nil, err
 	}
 	response, err := server.RoundTrip(request)
 	if err != nil {
-		return 0, nil, err
+		return 0, nil, nil, err
 	}
 	body, err := io.ReadAll(response.Body)
-	return response.StatusCode, body, errors.Join(err, response.Body.Close())
+	return response.StatusCode, response.Header, body, errors.Join(err, response.Body.Close())
 }

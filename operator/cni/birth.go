@@ -96,7 +96,7 @@ func (b *birth) RoundTrip(request *http.Request) (*http.Response, error) {
 			return response, err
 		}
 		warn(b.cilium, fmt.Errorf("the agent's --labels reject all of %s", strings.Join(given.Labels, " ")))
-	case b.config.mustLabel && !errors.Is(err, errNoAllocation):
+	case b.config.mustLabel && !errors.Is(err, errNoAllocation), errors.Is(err, errRefused):
 		b.refusal.Store(&err)
 		return nil, err
 	default:

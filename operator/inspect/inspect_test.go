@@ -70,8 +70,8 @@ func TestJobForms(t *testing.T) {
 		assert.Equal(t, `"netreap:nomad.job_id=a\x1b[2J"`+"\nnetreap:nomad.namespace=default\nnetreap:nomad.task_group_id=g\n", execute(labelsCommand(), text, "-").stdout)
 	}
 	for text, want := range map[string]string{
-		"":                                       "nomad job run -output",
-		"\njob \"web\" {}":                       "line 2",
+		"":                                       "nomad job inspect",
+		"{\njob \"web\" {}":                      "line 2",
 		"[]":                                     "a job cannot be of type array",
 		`{"ID": "a"}`:                            "no job with an ID and TaskGroups",
 		"{\"ID\": \"a\",\n\"Meta\": {\"n\": 1}}": "line 2",

@@ -12,7 +12,7 @@ import (
 func TestExplainAndLabelsAgreeOnReservedMeta(t *testing.T) {
 	policies := filepath.Join(t.TempDir(), "other.yaml")
 	require.NoError(t, os.WriteFile(policies, []byte("{endpointSelector: {matchLabels: {nomad:tier: db}}, ingress: [{}]}"), 0o600))
-	const job = `{"ID": "shop", "Namespace": "default", "Meta": {"host": "shop.example.com", "init": "tini"}, "TaskGroups": [{"Name": "main"}]}`
+	const job = `{"ID": "shop", "Namespace": "default", "Meta": {"host": "shop.example.com", "init": "tini"}, "TaskGroups": [{"Name": "main", "Networks": [{"Mode": "cni/cilium"}]}]}`
 	explain := "-f " + policies + " --port 80 --from 192.0.2.7 "
 
 	labels := execute(labelsCommand(), job, "-")

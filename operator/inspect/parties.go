@@ -1,17 +1,16 @@
 package inspect
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
 
-	"github.com/netreap/netreap/operator/manage"
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/ipam"
@@ -24,8 +23,11 @@ import (
 // nodePrefix begins the name of a node. No namespace has a colon.
 const nodePrefix = "node:"
 
+var dnsName = regexp.MustCompile(`^[a-z0-9_-]+(\.[a-z0-9_-]+)+$`)
+
 // side is the flags that name one end of a connection.
 type side struct {
+	// flag is how messages call it, such as "--from".
 	flag, name string
 	labels     []string
 	// service is set for a destination that is one.
@@ -33,7 +35,7 @@ type side struct {
 }
 
 func sideFlags(cmd *cobra.Command, flag, role string) *side {
-	s := &side{flag: flag}
+	s := &side{flag: "--" + flag}
 	cmd.Flags().StringVar(&s.name, flag, "", "the "+role+": NS/JOB[/GROUP], node:NAME, or the address of a node or outside the cluster")
 	cmd.Flags().StringSliceVar(&s.labels, flag+"-labels", nil, "or its labels, as source:key=value,...; a node is reserved:host or reserved:remote-node")
 	return s
@@ -41,21 +43,28 @@ func sideFlags(cmd *cobra.Command, flag, role string) *side {
 
 func (s *side) check() error {
 	if (s.name == "") == (len(s.labels) == 0) {
-		return fmt.Errorf("give either --%s or --%[1]s-labels", s.flag)
+		return fmt.Errorf("give either %s or %[1]s-labels", s.flag)
 	}
 	for i, label := range s.labels {
 		s.labels[i] = strings.TrimSpace(label)
 		if key, _, _ := strings.Cut(label, "="); !strings.Contains(key, ":") {
-			return fmt.Errorf("--%s-labels: %q has no source: write it as `netreap labels` prints it, such as nomad:tier=db", s.flag, label)
+			return fmt.Errorf("%s-labels: %q has no source: write it as `netreap labels` prints it, such as nomad:tier=db", s.flag, label)
 		}
 	}
-	if _, err := netip.ParseAddr(s.name); err != nil && s.name != "" && s.service == nil && !strings.HasPrefix(s.name, nodePrefix) && !strings.Contains(strings.Trim(s.name, "/"), "/") {
-		return fmt.Errorf("--%s %q: give NS/JOB, such as default/%[2]s, node:NAME, or an address", s.flag, s.name)
+	if _, err := netip.ParseAddr(s.name); err != nil && s.name != "" && s.service == nil && !s.isDNSName() && !strings.HasPrefix(s.name, nodePrefix) && !strings.Contains(strings.Trim(s.name, "/"), "/") {
+		return fmt.Errorf("%s %q: give NS/JOB, such as default/%[2]s, node:NAME, or an address", s.flag, s.name)
 	}
 	if _, err := netip.ParsePrefix(s.name); err == nil {
-		return fmt.Errorf("--%s %q: give one address, not a range", s.flag, s.name)
+		return fmt.Errorf("%s %q: give one address, not a range", s.flag, s.name)
 	}
 	return nil
+}
+
+// isDNSName is false for a source, which no rule can know by name, and for a mistyped address or service.
+func (s *side) isDNSName() bool {
+	name := strings.ToLower(strings.TrimSuffix(s.name, "."))
+	last := name[strings.LastIndex(name, ".")+1:]
+	return strings.HasSuffix(s.flag, "to") && last != name && last != "nomad" && strings.Trim(last, "0123456789") != "" && dnsName.MatchString(name)
 }
 
 // party is one end of a connection.
@@ -69,45 +78,26 @@ type party struct {
 	end ways.Party
 	// through is that mapped port.
 	through uint16
+	// unknown says why its rules cannot be told, if so.
+	unknown string
 }
 
-// cast is the policies, and the workloads that a name may mean.
-type cast struct {
-	policies         map[string]policy.Rules
-	planned, running []overview.Workload
-	// jobs are those of planned.
-	jobs []workload.Job
-	// dnsPort is that of the nodes' resolvers, if it is known.
-	dnsPort uint16
-	// stores is nil when the policies come from files.
-	stores *overview.Stores
-	fleet  overview.Fleet
-	layout *overview.Layout
-	// anywhere stands in for the nodes where none is known.
-	anywhere []*ways.Node
-}
-
-func (c *cast) readCluster(cmd *cobra.Command, survey *manage.Survey) error {
-	stores, fleet, err := survey.Stores(cmd.Context())
-	if err != nil {
-		return err
-	}
-	policies, errPolicies := stores.Policies(cmd.Context())
-	identities, errIdentities := stores.Identities(cmd.Context())
-	if err := errors.Join(errPolicies, errIdentities); err != nil {
-		return err
-	}
-	warn(cmd, policies.Doubts(fleet)...)
-	c.policies, c.running, c.stores, c.fleet = policies.Rules(), identities.Running, &stores, fleet
-	if c.layout, err = stores.Layout(cmd.Context(), fleet, identities); err != nil {
-		warn(cmd, "the nodes' addresses are not known: "+err.Error())
+// unjudged says why there is no answer for any of its connections, if so.
+func (p party) unjudged() error {
+	if err := workload.CheckMeta(p.Labels); err != nil {
+		return fmt.Errorf("no answer for %s: %w. If a running workload has that label, upgrade netreap on its node", p.Name, err)
+	} else if p.unknown != "" {
+		return fmt.Errorf("no answer for %s, since %s", p.Name, p.unknown)
 	}
 	return nil
 }
 
 // workload is a party that runs where the nodes say, or else may run anywhere.
 func (c *cast) workload(name string, w overview.Workload) party {
-	p := party{Name: name, Labels: w.Labels, end: ways.Party{Labels: w.Labels}}
+	p := party{Name: name, Labels: w.Labels, end: ways.Party{Labels: w.Labels}, unknown: w.Declared.Bypass}
+	if c.stores != nil && c.stored.Lacks(w) {
+		p.unknown = "no node has published the policy in its meta, or the credentials may not read it"
+	}
 	if !(explain.Peer{Labels: w.Labels}).Governed() {
 		return p
 	}
@@ -134,7 +124,7 @@ func (c *cast) node(name string) (party, bool) {
 func (c *cast) behind(destination party, q question) (party, question) {
 	place, inside, mapped := c.layout.At(destination.end.Node, destination.Address.Unmap(), q.port)
 	at := slices.IndexFunc(c.running, func(w overview.Workload) bool { return w.Identity == uint64(place.Identity) })
-	if !mapped || at < 0 || q.protocol == "sctp" {
+	if !mapped || at < 0 || q.protocol != "tcp" && q.protocol != "udp" {
 		return destination, q
 	}
 	w := c.workload(fmt.Sprintf("%s (port %d of %s)", destination.Name, inside, c.running[at]), c.running[at])
@@ -149,10 +139,13 @@ func (c *cast) find(cmd *cobra.Command, s *side) ([]party, error) {
 	if node, found := c.node(s.name); found {
 		return []party{node}, nil
 	} else if strings.HasPrefix(s.name, nodePrefix) {
-		return nil, fmt.Errorf("--%s: there is no node %q in `netreap status --cluster`; with -f, give --%[1]s-labels reserved:host or reserved:remote-node", s.flag, s.name[len(nodePrefix):])
+		return nil, fmt.Errorf("%s: there is no node %q in `netreap status --cluster`; with -f, describe it with --node", s.flag, s.name[len(nodePrefix):])
 	}
 	if address, err := netip.ParseAddr(s.name); err == nil {
 		return []party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, c.checkOutside(cmd, s, address)
+	}
+	if s.isDNSName() {
+		return []party{{Name: s.name, end: ways.Party{Name: strings.ToLower(strings.TrimSuffix(s.name, "."))}}}, nil
 	}
 	for _, known := range [][]overview.Workload{c.planned, c.running} {
 		if parties := c.named(known, s.name); len(parties) > 0 {
@@ -160,17 +153,25 @@ func (c *cast) find(cmd *cobra.Command, s *side) ([]party, error) {
 		}
 	}
 	if c.stores != nil {
-		return nil, fmt.Errorf("--%s: nothing named %q runs on Cilium's network%s; for a job that is yet to run, add --job FILE", s.flag, s.name, nearest(c.running, s.name))
+		return nil, fmt.Errorf("%s: nothing named %q runs on Cilium's network%s; for a job that is yet to run, add --job FILE", s.flag, s.name, nearest(c.running, s.name))
 	}
-	parts := strings.SplitN(s.name, "/", 3)
-	labels := make([]string, len(parts))
-	for i, key := range []string{workload.KeyNamespace, workload.KeyJob, workload.KeyGroup}[:len(parts)] {
-		labels[i] = workload.SourceNetreap + ":" + key + "=" + parts[i]
+	if c.onlyKnown {
+		return nil, fmt.Errorf("%s: no --job describes %q%s", s.flag, s.name, nearest(c.planned, s.name))
 	}
+	labels := labelsOfName(strings.SplitN(s.name, "/", 3))
 	if len(c.planned) > 0 || c.selectsBeyond(labels) {
 		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and no meta", s.name))
 	}
 	return []party{c.workload(s.name, overview.Workload{Labels: labels})}, nil
+}
+
+// labelsOfName takes a namespace, and perhaps a job and a group.
+func labelsOfName(parts []string) []string {
+	labels := make([]string, len(parts))
+	for i, key := range []string{workload.KeyNamespace, workload.KeyJob, workload.KeyGroup}[:len(parts)] {
+		labels[i] = workload.SourceNetreap + ":" + key + "=" + parts[i]
+	}
+	return labels
 }
 
 // named compares whole names, since a job's ID may hold a slash. A job's name also means its runs.
@@ -211,7 +212,7 @@ func (c *cast) checkOutside(cmd *cobra.Command, s *side, address netip.Addr) err
 	}
 	for node, ranges := range state.InUse {
 		if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(address.Unmap()) }) {
-			return fmt.Errorf("--%s %s is in the range of node %s, where policies go by labels: name its job, which `netreap status` shows there", s.flag, address, node)
+			return fmt.Errorf("%s %s is in the range of node %s, where policies go by labels: name its job, which `netreap status` shows there", s.flag, address, node)
 		}
 	}
 	return nil
@@ -240,18 +241,6 @@ func (c *cast) selectsBeyond(labels []string) bool {
 					slices.ContainsFunc(selector.MatchExpressions, func(e policy.Expression) bool { return unknown(e.Key) }) {
 					return true
 				}
-			}
-		}
-	}
-	return false
-}
-
-// namesHosts says whether some rule has toFQDNs.
-func (c *cast) namesHosts() bool {
-	for _, rules := range c.policies {
-		for _, rule := range rules {
-			if slices.ContainsFunc(rule.Egress, func(entry policy.Entry) bool { return len(entry.ToFQDNs) > 0 }) {
-				return true
 			}
 		}
 	}

@@ -17,21 +17,25 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// target is where a connection ends up, and on which port.
-type target struct {
-	party
-	question
-}
-
 // takeService notes that the destination is a service: by its full name, or by a plain one in the source's namespace.
 func (s *side) takeService(from *side) {
+	var source party
+	if namespace, _, isJob := strings.Cut(from.name, "/"); isJob {
+		source.Labels = labelsOfName([]string{namespace})
+	}
+	s.service = s.asService(source)
+}
+
+// asService is nil if the side is no service for that caller.
+func (s *side) asService(caller party) *service.Name {
 	name, ok := service.ParseName(s.name)
-	if namespace, _, isJob := strings.Cut(from.name, "/"); !ok && isJob && !strings.Contains(s.name, ".") {
+	if namespace := overview.NewWorkload(caller.Labels).Namespace; !ok && namespace != "" && !strings.Contains(s.name, ".") {
 		name, ok = service.ParseName(s.name + "." + namespace + "." + service.Domain)
 	}
-	if ok {
-		s.service = &name
+	if !ok {
+		return nil
 	}
+	return &name
 }
 
 // refuseServiceAddress keeps a service's address from being judged as one outside the cluster.
@@ -54,19 +58,19 @@ func (c *cast) refuseServiceAddress(cmd *cobra.Command, to *side) error {
 
 // instancesOf follows a port of a service to its instances, whatever their health. With no port, the service must have just one.
 func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets []target, err error) {
-	if q.via == ways.Mapped || q.protocol == "sctp" {
-		return nil, fmt.Errorf("--to %s: a service leads straight to its instances, over TCP and UDP", to.service)
+	if q.via == ways.Mapped || q.protocol != "tcp" && q.protocol != "udp" || q.label != "" {
+		return nil, fmt.Errorf("%s %s: a service leads straight to its instances, over TCP and UDP, from a port that has a number", to.flag, to.service)
 	}
 	found, known, err := c.service(cmd, *to.service)
 	switch {
 	case err != nil:
 		return nil, err
-	case !known && (c.stores != nil || len(c.jobs) > 0 || to.name != to.service.String()):
-		return nil, fmt.Errorf("--to %q: there is no service %s; for a job, give NS/JOB, such as %s/%s", to.name, to.service, to.service.Namespace, to.service.Service)
+	case !known && (c.stores != nil || c.onlyKnown || len(c.jobs) > 0 || to.name != to.service.String()):
+		return nil, fmt.Errorf("%s %q: there is no service %s; for a job, give NS/JOB, such as %s/%s", to.flag, to.name, to.service, to.service.Namespace, to.service.Service)
 	case !known && q.port != 0:
 		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and listens on --port", to.service))
 		labels := []string{workload.SourceNetreap + ":" + workload.KeyNamespace + "=" + to.service.Namespace, workload.ServiceLabel(to.service.Service)}
-		return []target{{c.workload(to.service.String(), overview.Workload{Labels: labels}), question{q.port, q.protocol, ways.Direct}}}, nil
+		return []target{{c.workload(to.service.String(), overview.Workload{Labels: labels}), question{port: q.port, protocol: q.protocol, via: ways.Direct}}}, nil
 	case known && len(found.Instances) == 0:
 		return nil, fmt.Errorf("%s has no instance, so callers are refused whatever the policies say", to.service)
 	case q.port == 0 && len(found.Ports) != 1:
@@ -85,8 +89,15 @@ func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets [
 		}
 		for _, p := range c.partiesOf(i, found.Name) {
 			p.Name = fmt.Sprintf("%s (%s)", found.Name, p.Name)
+			// A rule that names a dynamic port by its label opens it only where an allocation has it.
+			has := func(place ways.Place) bool {
+				return slices.ContainsFunc(place.Mapped, func(m workload.MappedPort) bool { return m.To == i.Port })
+			}
+			if slices.ContainsFunc(p.end.Places, has) {
+				p.end.Places = slices.DeleteFunc(slices.Clone(p.end.Places), func(place ways.Place) bool { return !has(place) && len(place.Mapped) > 0 })
+			}
 			if !slices.ContainsFunc(targets, func(t target) bool { return t.Name == p.Name && t.port == i.Port }) {
-				targets = append(targets, target{p, question{i.Port, q.protocol, ways.Direct}})
+				targets = append(targets, target{p, question{port: i.Port, protocol: q.protocol, via: ways.Direct}})
 			}
 		}
 	}
@@ -157,16 +168,16 @@ func (c *cast) partiesOf(i service.Instance, name service.Name) []party {
 }
 
 // lookUp is the connection by which a workload finds a service's address, if policies keep it from every resolver.
-func (c *cast) lookUp(cmd *cobra.Command, site *ways.Site, source party) (denied *connection, err error) {
+func (c *cast) lookUp(cmd *cobra.Command, source party) (denied *connection, err error) {
 	if len(source.Labels) == 0 || !(explain.Peer{Labels: source.Labels}).Governed() {
 		return nil, nil
 	}
 	port := cmp.Or(c.dnsPort, 53)
-	own, err := site.Between(source.end, ways.Party{Labels: []string{ways.LabelHost}}, port, "udp")
+	own, err := c.site.Between(source.end, ways.Party{Labels: []string{ways.LabelHost}}, port, "udp")
 	if err != nil || ways.Sum(own) != ways.Denied {
 		return nil, err
 	}
-	others, err := site.Between(source.end, ways.Party{Labels: []string{ways.LabelRemoteNode}}, port, "udp")
+	others, err := c.site.Between(source.end, ways.Party{Labels: []string{ways.LabelRemoteNode}}, port, "udp")
 	if err == nil && ways.Sum(others) != ways.Denied {
 		warn(cmd, source.Name+" may not reach its own node's resolver, so its look-ups are slow, and need another node")
 		return nil, nil

@@ -204,7 +204,7 @@ func writeCluster(p *page, c overview.Cluster) {
 		case policy.Idle:
 			note = "it selects no running workload"
 		}
-		policies = append(policies, []string{policy.Name, fmt.Sprint(policy.Revision), fmt.Sprint(policy.Selects), fmt.Sprintf("%d/%d", policy.Enforcing, counted), note})
+		policies = append(policies, []string{policy.Name, fmt.Sprint(policy.Revision), fmt.Sprint(policy.Selects), fmt.Sprintf("%d/%d", policy.Enforcing, cmp.Or(len(policy.Nodes), counted)), note})
 	}
 	for _, key := range c.Identities.CostlyMeta {
 		meta = append(meta, []string{key.Key, fmt.Sprint(key.Values), fmt.Sprint(key.Extra)})

@@ -12,6 +12,7 @@ import (
 	"github.com/netreap/netreap/operator/settings"
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/explain/ways"
+	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/report"
 )
 
@@ -133,6 +134,9 @@ func writeWay(p *page, indent string, way ways.Way) {
 			p.line(indent+"%s allowed, since no policy restricts the %s", end.name, end.who)
 		case end.Default():
 			p.line(indent+"%s denied by default: no rule that selects the %s allows it%s", end.name, end.who, peer)
+			if len(end.ClosedBy) > 0 {
+				p.line(indent+"         it is closed by %s", overview.Some(end.ClosedBy))
+			}
 		}
 		for _, origin := range end.By {
 			note := ""

@@ -45,7 +45,7 @@ func TestExplainKnowsTheWaysOfAJobFile(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		require.NoError(t, os.WriteFile(filepath.Join(dir, "p.yaml"), []byte(c.policy), 0o600))
-		job := `{"ID": "web", "Namespace": "default", "TaskGroups": [{"Name": "main", "Networks": [{"DynamicPorts": [{"Label": "http", "To": 80}]}],
+		job := `{"ID": "web", "Namespace": "default", "TaskGroups": [{"Name": "main", "Networks": [{"Mode": "cni/cilium", "DynamicPorts": [{"Label": "http", "To": 80}]}],
 			"Services": [{"PortLabel": "http", "AddressMode": "` + c.addressMode + `", "Checks": [{"Type": "tcp"}]}]}]}`
 		got := execute(explainCommand(), job, "--job - --to default/web --port 80 -f "+dir+" "+c.args)
 		assert.Equal(t, c.status, got.status, "%+v\n%+v", c, got)
@@ -58,7 +58,7 @@ func TestExplainJudgesAParameterizedJobByItsRuns(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "p.yaml")
 		policy := "{endpointSelector: {}, ingress: [{fromEndpoints: [{matchLabels: {netreap:nomad." + key + ": report}}]}]}"
 		require.NoError(t, os.WriteFile(file, []byte(policy), 0o600))
-		job := `{"ID": "report", "Namespace": "default", "ParameterizedJob": {}, "TaskGroups": [{"Name": "main"}]}`
+		job := `{"ID": "report", "Namespace": "default", "ParameterizedJob": {}, "TaskGroups": [{"Name": "main", "Networks": [{"Mode": "cni/cilium"}]}]}`
 		got := execute(explainCommand(), job, "--job - --from default/report --to default/db --port 80 -f "+file)
 		assert.Equal(t, status, got.status, "%s: %+v", key, got)
 	}

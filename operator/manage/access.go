@@ -81,7 +81,8 @@ func (s *Survey) accessAfter(ctx context.Context, policies *Policies, p catalog.
 	if addresses {
 		doubts = append(doubts, "the change has CIDR or DNS rules, and what their addresses gain or lose is not listed: ask `netreap explain -f`")
 	}
-	idle, err := idleWorkloads(ctx, fleet, identities.Running)
+	doubts = append(doubts, stored.Unknown(identities.Running)...)
+	idle, err := IdleWorkloads(ctx, fleet, identities.Running)
 	if err != nil {
 		doubts = append(doubts, "jobs that are between runs are left out: "+err.Error())
 	}
@@ -105,8 +106,8 @@ func namingAddresses(rules policy.Rules) policy.Rules {
 	})
 }
 
-// idleWorkloads asks the Nomad that NOMAD_ADDR and NOMAD_TOKEN name.
-func idleWorkloads(ctx context.Context, fleet overview.Fleet, running []overview.Workload) ([]overview.Workload, error) {
+// IdleWorkloads lists the jobs that are between runs. It asks the Nomad that NOMAD_ADDR and NOMAD_TOKEN name.
+func IdleWorkloads(ctx context.Context, fleet overview.Fleet, running []overview.Workload) ([]overview.Workload, error) {
 	if len(fleet.Reports) == 0 {
 		// No job can run yet.
 		return nil, nil

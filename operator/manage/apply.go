@@ -1,12 +1,15 @@
 package manage
 
 import (
+	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/operator/offline"
@@ -33,8 +36,8 @@ func inputFlags(cmd *cobra.Command) *input {
 }
 
 // plan validates every file before it reads the store.
-func (in *input) plan(cmd *cobra.Command, c *Connection, args []string) (*Policies, catalog.Plan, error) {
-	files, err := policyFiles(slices.Concat(in.paths, args), in.name)
+func (in *input) plan(cmd *cobra.Command, c *Survey, args []string) (*Policies, catalog.Plan, error) {
+	files, err := offline.PolicyFiles(slices.Concat(in.paths, args), in.name)
 	if err != nil {
 		return nil, catalog.Plan{}, err
 	}
@@ -42,34 +45,76 @@ func (in *input) plan(cmd *cobra.Command, c *Connection, args []string) (*Polici
 	if err != nil {
 		return nil, catalog.Plan{}, err
 	}
-	policies, err := c.Policies(cmd.Context())
+	policies, files, err := in.open(cmd.Context(), c.Connection, files)
 	if err != nil {
 		return nil, catalog.Plan{}, err
 	}
-	wanted, found := map[string][]byte{}, findings{cmd: cmd}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		data, err := offline.ReadFile(cmd, files[name])
-		if err != nil {
-			return nil, catalog.Plan{}, err
+	wanted, scoped, found := map[string][]byte{}, map[string]policy.Rules{}, findings{cmd: cmd}
+	var scope string
+	if policies.Scoped {
+		scope = policies.Namespace
+	}
+	read, err := parseFiles(cmd, files, scope, agent)
+	if err != nil {
+		return nil, catalog.Plan{}, err
+	}
+	for _, f := range read {
+		if warn(cmd, files[f.name], f.Warnings...); f.fault == nil {
+			wanted[f.name], scoped[f.name] = f.Rules.JSON(), f.scoped
+			f.fault = policies.Admit(f.name, wanted[f.name], f.Rules)
 		}
-		parsed, err := policy.Parse(data)
-		if err == nil {
-			warn(cmd, files[name], parsed.Warnings...)
-			err = parsed.Rules.Check(agent)
-		}
-		if err == nil {
-			wanted[name] = parsed.Rules.JSON()
-			err = policies.Admit(name, wanted[name], parsed.Rules)
-		}
-		if err != nil {
-			found.Refuse(files[name], err)
+		if f.fault != nil {
+			found.Refuse(files[f.name], f.fault)
 		}
 	}
 	if found.refused > 0 {
 		return nil, catalog.Plan{}, catalog.Unusable(found.refused)
 	}
 	p, err := policies.PlanApply(cmd.Context(), wanted, in.prune)
+	if err == nil {
+		advice := c.advise(cmd.Context(), policies, p, scoped)
+		for _, name := range slices.Sorted(maps.Keys(advice)) {
+			warn(cmd, files[name], advice[name]...)
+		}
+	}
 	return policies, p, err
+}
+
+type parsedFile struct {
+	name string
+	policy.Parsed
+	scoped policy.Rules
+	fault  error
+}
+
+// parseFiles uses all cores, and sorts the files by name. It fails only if one cannot be read.
+func parseFiles(cmd *cobra.Command, files map[string]string, scope string, agent policy.Agent) ([]parsedFile, error) {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	all := make([]parsedFile, len(files))
+	for i, name := range slices.Sorted(maps.Keys(files)) {
+		group.Go(func() error {
+			data, err := offline.ReadFile(cmd, files[name])
+			f := &all[i]
+			f.name = name
+			f.Parsed, f.scoped, f.fault = offline.Parse(data, scope, agent)
+			return err
+		})
+	}
+	return all, group.Wait()
+}
+
+// open follows a --name that says where the policy is kept.
+func (in *input) open(ctx context.Context, c *Connection, files map[string]string) (*Policies, map[string]string, error) {
+	if in.name == "" || in.prune {
+		policies, err := c.Policies(ctx)
+		return policies, files, err
+	}
+	policies, names, err := c.holderOf(ctx, in.name)
+	if err != nil {
+		return nil, nil, err
+	}
+	return policies, map[string]string{names[0]: files[in.name]}, nil
 }
 
 func applyCommand() *cobra.Command {
@@ -86,7 +131,7 @@ func applyCommand() *cobra.Command {
 		if err := w.check(cmd); err != nil {
 			return err
 		}
-		policies, p, err := in.plan(cmd, w.Connection, args)
+		policies, p, err := in.plan(cmd, w.survey(), args)
 		if err != nil {
 			return err
 		}
@@ -105,7 +150,7 @@ func diffCommand() *cobra.Command {
 	c, in, output := SurveyFlags(cmd), inputFlags(cmd), cli.OutputFlag(cmd)
 	mostPairs := pairsFlag(cmd, output)
 	cmd.RunE = c.run(func(cmd *cobra.Command, args []string) error {
-		policies, p, err := in.plan(cmd, c.Connection, args)
+		policies, p, err := in.plan(cmd, c, args)
 		if err != nil {
 			return err
 		}

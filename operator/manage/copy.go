@@ -29,7 +29,7 @@ func copyCommand() *cobra.Command {
 		if *prune && len(names) > 0 {
 			return cli.Usagef("--prune copies every policy, and takes no names")
 		}
-		source, err := w.Policies(cmd.Context())
+		source, names, err := w.holderOf(cmd.Context(), names...)
 		if err != nil {
 			return err
 		}

@@ -57,6 +57,7 @@ func (s *Survey) forecast(ctx context.Context, policies *Policies, p catalog.Pla
 			f.Doubts = append(f.Doubts, fmt.Sprintf("policy %q changes rules for nodes, or on single requests, which the records cannot judge", id))
 		}
 	}
+	f.Doubts = append(f.Doubts, r.unknown...)
 	for _, prefix := range r.stored.Unread {
 		f.Doubts = append(f.Doubts, fmt.Sprintf("the credentials may not read %s, so its policies are left out", prefix))
 	}

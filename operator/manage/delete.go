@@ -12,7 +12,7 @@ func deleteCommand() *cobra.Command {
 	w := writingFlags(cmd, history.Delete)
 	ignoreAbsent := cmd.Flags().Bool("ignore-not-found", false, "pass over names that do not exist")
 	cmd.RunE = w.run(func(cmd *cobra.Command, names []string) error {
-		policies, err := w.Policies(cmd.Context())
+		policies, names, err := w.holderOf(cmd.Context(), names...)
 		if err != nil {
 			return err
 		}

@@ -41,9 +41,6 @@ func draftCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if len(result.Files)+len(result.Unchanged)+len(result.NotRun)+len(result.Notes) == 0 {
-			return errors.New("no such job has run on Cilium's network: see `netreap flows`")
-		}
 		if err := writeDrafts(args[0], result.Files, *force); err != nil {
 			return err
 		}
@@ -73,7 +70,7 @@ func (s *Survey) draft(cmd *cobra.Command, chosen *choice) (result draft.Result,
 	}
 	var unasked error
 	err = s.site(ctx, r, func(running []overview.Workload) (idle []overview.Workload) {
-		idle, unasked = idleWorkloads(ctx, r.fleet, running)
+		idle, unasked = IdleWorkloads(ctx, r.fleet, running)
 		return idle
 	})
 	if err != nil {
@@ -101,6 +98,9 @@ func (s *Survey) draft(cmd *cobra.Command, chosen *choice) (result draft.Result,
 		options.Ranges = options.Ranges && !strings.HasPrefix(node.Agent, "1.15.")
 	}
 	result, err = draft.Make(r.site.Under(r.stored.Rules()), options)
+	if err == nil && len(result.Files)+len(result.Unchanged)+len(result.NotRun)+len(result.Notes) == 0 {
+		err = errors.New("no such job has run on Cilium's network: see `netreap flows`")
+	}
 	for _, doubt := range r.stored.Doubts(r.fleet) {
 		result.Notes = append(result.Notes, draft.Note{Subject: "policies", Text: doubt})
 	}

@@ -14,7 +14,7 @@ func historyCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "history NAME", Short: "List a policy's last versions", Args: cli.Args(cobra.ExactArgs(1))}
 	c, output := connectionFlags(cmd), cli.OutputFlag(cmd)
 	cmd.RunE = c.run(func(cmd *cobra.Command, args []string) error {
-		policies, err := c.Policies(cmd.Context())
+		policies, args, err := c.holderOf(cmd.Context(), args...)
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func migrateCommand() *cobra.Command {
 		if *file != "" {
 			return offline.MigrateFile(cmd, *file)
 		}
-		policies, err := w.Policies(cmd.Context())
+		policies, names, err := w.holderOf(cmd.Context(), names...)
 		if err != nil {
 			return err
 		}

@@ -24,6 +24,8 @@ type recorded struct {
 	stores overview.Stores
 	site   *impact.Site
 	stored overview.Policies
+	// unknown names the workloads whose own policies are not among those.
+	unknown []string
 }
 
 // recorded reads only the records and the nodes' reports.
@@ -54,6 +56,7 @@ func (s *Survey) site(ctx context.Context, r *recorded, idle func(running []over
 		return err
 	}
 	workloads := identities.Running
+	r.unknown = r.stored.Unknown(workloads)
 	if idle != nil {
 		workloads = slices.Concat(workloads, idle(workloads))
 	}

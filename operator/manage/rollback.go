@@ -13,7 +13,7 @@ func rollbackCommand() *cobra.Command {
 	w.showDiff = true
 	to := cmd.Flags().Int("to", 0, "the version to bring back (default: the one before the current)")
 	cmd.RunE = w.run(func(cmd *cobra.Command, args []string) error {
-		policies, err := w.Policies(cmd.Context())
+		policies, args, err := w.holderOf(cmd.Context(), args...)
 		if err != nil {
 			return err
 		}

@@ -21,11 +21,7 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		agents, err := c.Agents(cmd.Context())
-		if err != nil {
-			return err
-		}
-		e, err := w.await(cmd.Context(), cmd, agents, policies, nil)
+		e, err := w.await(cmd.Context(), cmd, c, policies, nil)
 		if err != nil {
 			return err
 		}

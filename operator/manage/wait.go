@@ -3,6 +3,7 @@ package manage
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/policy/rollout"
+	"github.com/netreap/netreap/pkg/store"
 )
 
 // waiting is the flags of --wait.
@@ -30,15 +32,31 @@ func waitingFlags(cmd *cobra.Command) *waiting {
 
 // await judges the nodes, and with --wait goes on until they all enforce the stored policies or cannot.
 // With a plan, only its policies count. It may return the last judgement with an error.
-func (w *waiting) await(ctx context.Context, cmd *cobra.Command, agents *Agents, policies *Policies, plan *catalog.Plan) (*rollout.Enforcement, error) {
+func (w *waiting) await(ctx context.Context, cmd *cobra.Command, c *Connection, policies *Policies, plan *catalog.Plan) (*rollout.Enforcement, error) {
 	var timeout time.Duration
 	if w.wait {
 		timeout = w.timeout
 	}
 	bar := newProgressBar(cmd)
 	defer bar.clear()
-	check := rollout.Check{KV: agents, Cluster: agents.Cluster, Policies: policies, Plan: plan, IgnoreSilent: w.ignoreSilent}
-	return check.Await(ctx, timeout, bar.show)
+	check := rollout.Check{Policies: policies, Plan: plan, IgnoreSilent: w.ignoreSilent}
+	agents, err := c.Agents(ctx)
+	if err == nil {
+		check.KV, check.Cluster = agents, agents.Cluster
+		var e *rollout.Enforcement
+		if e, err = check.Await(ctx, timeout, bar.show); !errors.Is(err, store.ErrDenied) {
+			return e, err
+		}
+	}
+	if !c.asksLeader(policies) {
+		return nil, err
+	}
+	return check.Ask(ctx, timeout, bar.show)
+}
+
+// asksLeader says whether the leader may answer through Nomad, where the kvstore is out of reach.
+func (c *Connection) asksLeader(policies *Policies) bool {
+	return policies.IsVariables() && c.kvstore == ""
 }
 
 // summary counts the nodes, and names each that does not enforce the policies.

@@ -53,7 +53,7 @@ func (w *writing) watchOver(cmd *cobra.Command, policies *Policies, p catalog.Pl
 	watch := impact.NewWatch(f.before, f.recorded.Cluster, func(r *flow.Record) bool { return accepted[r.ID()] })
 	arrivals, waits := w.followRecords(ctx, cmd, f.recorded.Keys), make(chan awaited, 1)
 	go func() {
-		enforcement, err := w.await(ctx, cmd, w.agents, policies, &p)
+		enforcement, err := w.await(ctx, cmd, w.Connection, policies, &p)
 		waits <- awaited{enforcement, err}
 	}()
 	result.Watch = &watchOutcome{Broken: []impact.Broken{}}
@@ -143,7 +143,7 @@ func (w *writing) takeBack(cmd *cobra.Command, policies *Policies, p catalog.Pla
 	}
 	result.Watch.Undo = &undone
 	w.say(cmd, "undoing the change\n"+undone.text())
-	if undone.Enforcement, err = w.await(cmd.Context(), cmd, w.agents, policies, &reverse); undone.Enforcement != nil {
+	if undone.Enforcement, err = w.await(cmd.Context(), cmd, w.Connection, policies, &reverse); undone.Enforcement != nil {
 		w.say(cmd, summary(undone.Enforcement))
 	}
 	return errors.Join(fmt.Errorf("the change was undone, since it dropped %s", cli.Text(overview.Some(names))), err)

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"runtime"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/pkg/history"
@@ -38,6 +40,7 @@ type writing struct {
 	unprinted error
 	dryRun    bool
 	showDiff  bool
+	surveyed  *Survey
 }
 
 func writingFlags(cmd *cobra.Command, action history.Action) *writing {
@@ -46,6 +49,14 @@ func writingFlags(cmd *cobra.Command, action history.Action) *writing {
 	cmd.Flags().StringVarP(&w.message, "message", "m", "", "a note on the change, for 'netreap policy log'")
 	w.policyKey = keys.SinglePolicy
 	return w
+}
+
+// survey reads the cluster once for all that comes before the write.
+func (w *writing) survey() *Survey {
+	if w.surveyed == nil {
+		w.surveyed = &Survey{Connection: w.Connection, policyKey: w.policyKey}
+	}
+	return w.surveyed
 }
 
 // edit is one of a plan's, as it is printed.
@@ -78,11 +89,11 @@ func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Pla
 	if len(w.message) > changelog.MostMessage {
 		return cli.Usagef("--message has %d bytes, and may have %d", len(w.message), changelog.MostMessage)
 	}
-	ctx, survey := cmd.Context(), &Survey{Connection: w.Connection, policyKey: w.policyKey}
+	ctx, survey := cmd.Context(), w.survey()
 	w.warnOfLockout(cmd, policies, p)
 	survey.warnOfFullMaps(cmd, policies, p)
 	if w.wait = w.wait || w.watch > 0; w.wait && !w.dryRun {
-		if _, err := w.Agents(ctx); err != nil {
+		if _, err := w.Agents(ctx); err != nil && !w.asksLeader(policies) {
 			return fmt.Errorf("--wait reads the nodes' reports in the agents' kvstore: %w", err)
 		}
 	}
@@ -98,7 +109,7 @@ func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Pla
 	case written && w.watch > 0 && foreseen != nil:
 		failure = w.watchOver(cmd, policies, p, foreseen, began, &result)
 	case written && w.wait:
-		if result.Enforcement, failure = w.await(ctx, cmd, w.agents, policies, &p); result.Enforcement != nil {
+		if result.Enforcement, failure = w.await(ctx, cmd, w.Connection, policies, &p); result.Enforcement != nil {
 			w.say(cmd, summary(result.Enforcement))
 		}
 	}
@@ -167,21 +178,22 @@ func warnUnfinished(cmd *cobra.Command, policies *Policies, unfinished []change.
 }
 
 func (w *writing) outcomeOf(p catalog.Plan) (result outcome, err error) {
-	result = outcome{Changes: []edit{}, Unchanged: len(p.Unchanged), DryRun: w.dryRun}
+	// Changes has room for all, so that its items never move.
+	result = outcome{Changes: make([]edit, 0, len(p.Edits)), Unchanged: len(p.Unchanged), DryRun: w.dryRun}
+	var diffs errgroup.Group
+	diffs.SetLimit(runtime.GOMAXPROCS(0))
 	for _, c := range p.Edits {
 		if !c.Written && !w.dryRun {
 			result.Pending++
 			continue
 		}
-		shown := edit{Name: c.Name, Verb: c.Verb}
-		if w.showDiff {
-			if shown.Diff, err = c.Diff(); err != nil {
-				return result, err
-			}
+		at := len(result.Changes)
+		if result.Changes = append(result.Changes, edit{Name: c.Name, Verb: c.Verb}); w.showDiff {
+			shown := &result.Changes[at]
+			diffs.Go(func() (err error) { shown.Diff, err = c.Diff(); return err })
 		}
-		result.Changes = append(result.Changes, shown)
 	}
-	return result, nil
+	return result, diffs.Wait()
 }
 
 func (o outcome) text() string {

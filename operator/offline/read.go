@@ -11,7 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
+	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/advice"
+	"github.com/netreap/netreap/pkg/policy/lockout"
 )
 
 // ReadFile reads a file of up to policy.MaxSize bytes. The path "-" is standard input.
@@ -53,21 +56,36 @@ func displayName(path string) string {
 	return cli.Text(path)
 }
 
-// load reads a policy that the agent can enforce. Its errors do not name the file.
-func load(cmd *cobra.Command, path string, agent policy.Agent) (policy.Parsed, error) {
-	data, err := read(cmd, path)
-	if err != nil {
-		return policy.Parsed{}, err
+// Parse reads a new policy that the agent can enforce, and that is to be confined to the namespace scope, if any.
+// Its rules are as written, and scoped has them as nodes get them.
+func Parse(data []byte, scope string, agent policy.Agent) (parsed policy.Parsed, scoped policy.Rules, err error) {
+	if parsed, err = (policy.Reading{Scope: scope}).Parse(data); err == nil {
+		scoped, err = parsed.Rules, parsed.Rules.Check(agent)
 	}
-	parsed, err := policy.Parse(data)
-	if err != nil {
-		return parsed, err
+	if err == nil && scope != "" {
+		scoped, err = parsed.Rules.Scope(scope)
 	}
-	return parsed, parsed.Rules.Check(agent)
+	return parsed, scoped, err
+}
+
+// Advise has the warnings that depend on more than one file. They are judged together, since one may allow what another closes.
+func Advise(policies map[string]policy.Rules, groups []Group) map[string][]string {
+	var known []advice.Workload
+	for _, g := range groups {
+		known = append(known, g.Known())
+	}
+	warnings, hostRules := advice.On(policies, advice.Context{Workloads: known}), lockout.Set{}
+	for name, rules := range policies {
+		hostRules.Put(name, rules.JSON())
+	}
+	for name, cuts := range lockout.Advise(nil, hostRules, lockout.UsualKVStore(), lockout.Assumed("the servers of Nomad", nomad.RPCPort)) {
+		warnings[name] = append(warnings[name], cuts...)
+	}
+	return warnings
 }
 
 func warn(cmd *cobra.Command, path string, warnings []string) {
 	for _, warning := range warnings {
-		cmd.PrintErrf("%s: warning: %s\n", displayName(path), warning)
+		cmd.PrintErrf("%s: warning: %s\n", displayName(path), cli.Text(warning))
 	}
 }

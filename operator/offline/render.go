@@ -26,11 +26,11 @@ func renderCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		parsed, err := load(cmd, args[0], agent)
-		rules := parsed.Rules
-		if err == nil && *scope != "" {
-			rules, err = rules.Scope(*scope)
+		data, err := ReadFile(cmd, args[0])
+		if err != nil {
+			return err
 		}
+		parsed, rules, err := Parse(data, *scope, agent)
 		if err != nil {
 			return fmt.Errorf("%s: %w", displayName(args[0]), err)
 		}

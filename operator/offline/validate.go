@@ -1,72 +1,172 @@
 package offline
 
 import (
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/operator/cli"
-	"github.com/netreap/netreap/pkg/nomad"
-	"github.com/netreap/netreap/pkg/policy/lockout"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 type validation struct {
-	File     string   `json:"file"`
+	File string `json:"file"`
+	// Job is set for a job file. Its Rules are those in its meta.
+	Job      string   `json:"job,omitempty"`
 	Rules    int      `json:"rules"`
 	Error    string   `json:"error,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+
+	// policies are the names under which its rules are advised on.
+	policies []string
+}
+
+// validator gathers the files, to judge them together.
+type validator struct {
+	cmd      *cobra.Command
+	jobs     *Jobs
+	agent    policy.Agent
+	scope    string
+	policies map[string]policy.Rules
+	groups   []Group
 }
 
 func validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "validate FILE...",
-		Short: "Check policy files, with no store or agent",
-		Example: `  netreap policy validate policies/*.yaml
+		Use:   "validate FILE|FOLDER...",
+		Short: "Check policy files and job files, with no store or agent",
+		Long: "Check policy files, and the policies in job files, with no store or agent. The files are judged\n" +
+			"together, so give all that belong together. The status is 1 if one is invalid, or with --strict has a warning.",
+		Example: `  netreap policy validate --strict policies/ --job jobs/
+  netreap policy validate shop.nomad.hcl
   netreap policy validate --agent-version 1.15 --enable-l7-proxy=false - < ledger.json`,
-		Args: cli.Args(cobra.MinimumNArgs(1)),
+		Args: cli.Args(cobra.ArbitraryArgs),
 	}
-	readAgent, output := AgentFlags(cmd), cli.OutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		agent, err := readAgent()
-		if err != nil {
+	readAgent, output, jobs := AgentFlags(cmd), cli.OutputFlag(cmd), JobFlags(cmd)
+	scope := cmd.Flags().String("scope", "", "confine the rules to this Nomad `namespace`, as a team's variable is")
+	strict := cmd.Flags().Bool("strict", false, "fail on a warning too")
+	jobPaths := cmd.Flags().StringArray("job", nil, "a file or folder of jobs, against which the selectors are checked")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args)+len(*jobPaths) == 0 {
+			return cli.Usagef("give a file or a folder")
+		}
+		agent, errAgent := readAgent()
+		_, errOptions := jobs.Options()
+		paths, errPaths := expand(args, ".json, .yaml, .yml, .nomad or .nomad.hcl", func(file string) bool {
+			_, isPolicy := cutExtension(file)
+			return isPolicy || isHCL(file)
+		})
+		beside, errJobs := expandJobs(*jobPaths)
+		if err := errors.Join(errAgent, errOptions, errPaths, errJobs); err != nil {
 			return err
 		}
-		var outcome error
-		results := make([]validation, len(paths))
-		hostRules := lockout.Set{}
-		for i, path := range paths {
-			parsed, err := load(cmd, path, agent)
-			results[i] = validation{File: path, Rules: len(parsed.Rules), Warnings: parsed.Warnings}
-			if err != nil {
-				results[i].Error, outcome = err.Error(), cli.ErrReported
-			} else {
-				hostRules.Put(path, parsed.Rules.JSON())
-			}
-		}
-		// The files are judged together, since one may allow what another closes.
-		cuts := lockout.Advise(nil, hostRules, lockout.UsualKVStore(), lockout.Assumed("the servers of Nomad", nomad.RPCPort))
-		for i, path := range paths {
-			results[i].Warnings = append(results[i].Warnings, cuts[path]...)
-		}
+		v := validator{cmd: cmd, jobs: jobs, agent: agent, scope: *scope, policies: map[string]policy.Rules{}}
+		results := v.validate(paths, beside)
+		var err error
 		if output.JSON() {
 			err = cli.PrintJSON(cmd.OutOrStdout(), results)
 		} else {
 			err = printValidations(cmd, results)
 		}
+		if err == nil && slices.ContainsFunc(results, func(r validation) bool { return r.Error != "" || *strict && len(r.Warnings) > 0 }) {
+			return cli.ErrReported
+		}
+		return err
+	}
+	return cmd
+}
+
+// validate says nothing of the meta of the jobs beside the files, unless a selector asks for it.
+func (v *validator) validate(paths, beside []string) []validation {
+	results := make([]validation, len(paths)+len(beside))
+	for i, path := range slices.Concat(paths, beside) {
+		r := &results[i]
+		r.File = path
+		data, err := read(v.cmd, path)
+		if isBeside := i >= len(paths); err == nil && (isBeside || isJob(path, data)) {
+			err = v.addJob(r, data, !isBeside)
+		} else if err == nil {
+			err = v.addPolicy(r, data)
+		}
+		if err != nil {
+			r.Error = err.Error()
+		}
+	}
+	advice := Advise(v.policies, v.groups)
+	for i := range results {
+		for _, name := range results[i].policies {
+			for _, warning := range advice[name] {
+				if results[i].Job != "" {
+					warning = name + ": " + warning
+				}
+				results[i].Warnings = append(results[i].Warnings, warning)
+			}
+		}
+	}
+	return results
+}
+
+func isJob(path string, data []byte) bool {
+	text, err := asUTF8(data)
+	if err == nil {
+		_, err = parseJob(text)
+	}
+	return err == nil || isHCL(path) || strings.HasSuffix(path, ".hcl")
+}
+
+func (v *validator) addPolicy(r *validation, data []byte) error {
+	parsed, scoped, err := Parse(data, v.scope, v.agent)
+	if r.Rules, r.Warnings = len(parsed.Rules), parsed.Warnings; err == nil {
+		v.policies[r.File], r.policies = scoped, []string{r.File}
+	}
+	return err
+}
+
+func (v *validator) addJob(r *validation, data []byte, withMeta bool) error {
+	job, err := v.jobs.parse(v.cmd, r.File, data)
+	if err != nil {
+		return err
+	}
+	r.Job = job.Namespace + "/" + job.ID
+	for _, group := range job.TaskGroups {
+		g, err := v.group(job, group.Name)
+		if withMeta {
+			g.Warnings = slices.Concat(g.Warnings, g.LeftOut, g.TaskMeta())
+		}
+		for _, warning := range g.Warnings {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("group %q: %s", g.Name, warning))
+		}
 		if err != nil {
 			return err
 		}
-		return outcome
+		if v.groups = append(v.groups, g); g.Own != nil {
+			v.policies[g.Own.Name()], r.policies, r.Rules = g.Rules, append(r.policies, g.Own.Name()), r.Rules+len(g.Rules)
+		}
 	}
-	return cmd
+	return nil
+}
+
+// group has the labels of services whatever the flag says, since only a node with --services takes a rule that names one.
+func (v *validator) group(job workload.Job, name string) (Group, error) {
+	jobs := *v.jobs
+	jobs.Services = true
+	return jobs.Group(job, name, v.agent)
 }
 
 func printValidations(cmd *cobra.Command, results []validation) error {
 	for _, r := range results {
 		warn(cmd, r.File, r.Warnings)
+		rules := count(r.Rules, "rule", "rules")
+		if r.Job != "" {
+			rules = fmt.Sprintf("the job %s with %s of its own", cli.Text(r.Job), rules)
+		}
 		if r.Error != "" {
-			cmd.PrintErrf("%s: %s\n", displayName(r.File), r.Error)
-		} else if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: valid, %s\n", displayName(r.File), count(r.Rules, "rule", "rules")); err != nil {
+			cmd.PrintErrf("%s: %s\n", displayName(r.File), cli.Text(r.Error))
+		} else if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: valid, %s\n", displayName(r.File), rules); err != nil {
 			return err
 		}
 	}

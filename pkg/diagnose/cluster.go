@@ -47,7 +47,7 @@ func (r *run) checkCluster(ctx context.Context, stores overview.Stores) {
 				"correct it, or use `netreap policy rollback`")
 		}
 		if p.Idle {
-			r.find(PolicySelectsNone, "policy "+p.Name, "its endpointSelector matches no running workload, so it protects nothing",
+			r.find(PolicySelectsNone, "policy "+p.Name, "it selects no running workload and no node, so it protects nothing",
 				"compare the selector with `netreap labels`; if its job is gone for good, delete it")
 		}
 	}

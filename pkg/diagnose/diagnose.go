@@ -98,6 +98,8 @@ type Target struct {
 	// Services is --services, and OwnServiceProblems are what the running operator has found.
 	Services           bool
 	OwnServiceProblems []service.Problem
+	// Records is --flows, and JobPolicies says that --job-policies is on.
+	Records, JobPolicies bool
 }
 
 // Scope chooses checks by their cost.

@@ -32,6 +32,12 @@ func (r *run) checkKVRights(ctx context.Context, s store.Store, cluster keys.Clu
 	if r.Agent != nil {
 		r.mayWrite(ctx, s, cluster.Reports(), "this node cannot report")
 		r.mayRead(ctx, s, cluster.Confirmations(), "held removals cannot be released")
+		if r.Records {
+			r.mayWrite(ctx, s, cluster.Flows()+"nodes/", "this node's connections are not recorded")
+		}
+		if r.JobPolicies {
+			r.mayWrite(ctx, s, cluster.JobPolicies(), "commands and the page do not know the policies in this node's jobs")
+		}
 		if r.Variables {
 			r.mayRead(ctx, s, cluster.Mirror(), "policies in Nomad Variables are not enforced")
 		}

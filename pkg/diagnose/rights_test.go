@@ -23,7 +23,7 @@ import (
 // everyRole needs every right.
 func everyRole(t *testing.T) diagnose.Target {
 	return diagnose.Target{
-		Agent: agent.NewClient(filepath.Join(t.TempDir(), "none")), Campaigns: true, Variables: true, Sources: sources, Nomad: absentNomad(t),
+		Agent: agent.NewClient(filepath.Join(t.TempDir(), "none")), Campaigns: true, Variables: true, Records: true, JobPolicies: true, Sources: sources, Nomad: absentNomad(t),
 	}
 }
 
@@ -92,6 +92,9 @@ func TestEachMissingConsulRight(t *testing.T) {
 	for i, rule := range rules {
 		if rule[1] == "session_prefix" {
 			rule[2] = "sessions"
+		} else if rule[1] == "service_prefix" {
+			// Consul leaves out the checks that a token may not see, and gives no error to probe for.
+			continue
 		}
 		requireLacks(t, rule[2], without(i))
 	}

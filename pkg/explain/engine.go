@@ -6,6 +6,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,6 +30,8 @@ type Origin struct {
 	Entry   int    `json:"entry"`   // from 0
 	// Proxied is set when the entry also has DNS, HTTP or TLS rules, which may refuse single requests.
 	Proxied bool `json:"proxied,omitempty"`
+	// Authenticated is set when it asks for mutual authentication.
+	Authenticated bool `json:"authenticated,omitempty"`
 }
 
 func (o Origin) String() string {
@@ -73,14 +76,14 @@ func (e *Engine) add(name string, rules policy.Rules) error {
 				plain, proxied := withoutProxy(entry)
 				*section.to = []policy.Entry{plain}
 				single = append(single, one)
-				e.origins = append(e.origins, Origin{name, i, section.name, j, proxied})
+				e.origins = append(e.origins, Origin{name, *cmp.Or(rule.StandsFor, &i), section.name, j, proxied, entry.Authentication != nil && entry.Authentication.Mode != "disabled"})
 			}
 		}
 	}
 	// Reading a manifest takes many times its size in memory.
 	const rulesAtOnce = 50
 	for some := range slices.Chunk(single.ForDirectory(), rulesAtOnce) {
-		parsed, err := policy.ReadManifest(some.Manifest("explain"), policy.Newest())
+		parsed, err := policy.ReadOwnManifest(some.Manifest("explain"), policy.Newest())
 		if err != nil {
 			return err
 		}

@@ -54,14 +54,14 @@ func TestExplainNamesTheEntry(t *testing.T) {
 		"{endpointSelector: "+of("web")+", egress: [{toEndpoints: ["+of("db")+"], toPorts: [{ports: [{port: 5432, protocol: TCP}], rules: {http: [{path: /}]}}]}]}",
 		"{endpointSelector: "+of("db")+", ingressDeny: [{fromEndpoints: ["+of("evil")+"]}]}",
 		"{endpointSelector: "+of("evil")+", egressDeny: [{toEntities: [host]}], enableDefaultDeny: {egress: false}}")
-	assert.Equal(t, Verdict{Decision{Allowed: true, By: []Origin{{"p1", 0, "egress", 0, true}}}, Decision{Allowed: true, By: []Origin{{"p0", 1, "ingress", 1, false}}}},
+	assert.Equal(t, Verdict{Decision{Allowed: true, By: []Origin{{"p1", 0, "egress", 0, true, false}}}, Decision{Allowed: true, By: []Origin{{"p0", 1, "ingress", 1, false, false}}}},
 		explain(t, e, job("web"), job("db"), 5432))
 	assert.Equal(t, Verdict{}, explain(t, e, job("web"), job("db"), 22))
-	assert.Equal(t, Verdict{Decision{Allowed: true}, Decision{Allowed: false, By: []Origin{{"p2", 0, "ingressDeny", 0, false}}}},
+	assert.Equal(t, Verdict{Decision{Allowed: true}, Decision{Allowed: false, By: []Origin{{"p2", 0, "ingressDeny", 0, false, false}}}},
 		explain(t, e, job("evil"), job("db"), 5432))
 	open := explain(t, e, job("db"), job("web"), 22)
 	assert.True(t, open.Allowed() && open.Egress.Default() && open.Ingress.Default())
-	assert.Equal(t, `policy "p0", [1].ingress[2]`, Origin{"p0", 1, "ingress", 2, false}.String())
+	assert.Equal(t, `policy "p0", [1].ingress[2]`, Origin{"p0", 1, "ingress", 2, false, false}.String())
 }
 
 // The expected verdicts are those of the untranslated rule on agent 1.15.
@@ -158,8 +158,8 @@ func TestBadQuestions(t *testing.T) {
 	e := engine(t)
 	_, err := e.Explain(job("a"), job("b"), 0, "tcp")
 	require.ErrorContains(t, err, "port 0")
-	_, err = e.Explain(job("a"), job("b"), 8, "icmp")
-	require.ErrorContains(t, err, "use tcp, udp or sctp")
+	_, err = e.Explain(job("a"), job("b"), 8, "gre")
+	require.ErrorContains(t, err, "use tcp, udp, sctp")
 	_, err = e.Explain(job("a"), Peer{}, 80, "tcp")
 	require.ErrorContains(t, err, "the destination: give either labels or an address")
 	_, err = e.Matrix(t.Context(), []Peer{{Labels: []string{"nomad:=a"}}})

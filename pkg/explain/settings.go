@@ -18,6 +18,15 @@ func (e *Engine) WithSetting(name string, rules policy.Rules) (*Engine, error) {
 	return with, nil
 }
 
+// With returns an engine that has more rules of a policy. It must come before WithSetting.
+func (e *Engine) With(name string, rules policy.Rules) (*Engine, error) {
+	with, err := e.WithSetting(name, rules)
+	if err == nil {
+		with.settings = 0
+	}
+	return with, err
+}
+
 // Edges lists first, and the ports up to last at which some verdict may differ from that of the port before.
 func (e *Engine) Edges(first, last uint16) []uint16 {
 	edges := []uint16{first}

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/cilium/cilium/pkg/identity"
@@ -67,16 +66,15 @@ func NewSurvey(peers []Peer) (*Survey, error) {
 
 // Add takes one more policy. What the newest agent cannot enforce is narrowed, as it is on a node.
 func (s *Survey) Add(name string, rules policy.Rules) error {
-	var e Engine
-	err := e.add(name, rules)
-	if err == nil {
-		err = s.add(e.entries)
-	}
+	e, err := New(map[string]policy.Rules{name: rules})
 	if err != nil {
-		return fmt.Errorf("policy %q: %w", name, err)
+		return err
 	}
-	return nil
+	return s.AddLoaded(e)
 }
+
+// AddLoaded is Add for the policies in an engine. Loading takes most of the time, and one engine may serve several surveys.
+func (s *Survey) AddLoaded(e *Engine) error { return s.add(e.entries) }
 
 func (s *Survey) add(entries types.PolicyEntries) (err error) {
 	for _, entry := range entries {

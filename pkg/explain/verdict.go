@@ -28,12 +28,19 @@ type Decision struct {
 	By []Origin `json:"by,omitempty"`
 	// Setting names the node's setting that decided, where no entry did.
 	Setting string `json:"setting,omitempty"`
+	// ClosedBy names the policies that make this end drop what no entry allows, where that decided.
+	ClosedBy []string `json:"closedBy,omitempty"`
+	// Unknown says why packets may fare otherwise, if so.
+	Unknown string `json:"-"`
 }
+
+// NeedsAuthentication is a Decision's Unknown.
+const NeedsAuthentication = "a rule asks for mutual authentication, which drops the connection unless the agents have it set up, as only on Kubernetes"
 
 // Default says whether no entry matched.
 func (d Decision) Default() bool { return len(d.By) == 0 }
 
-// Explain decides a connection to a port. The protocol is TCP, UDP or SCTP, in either case.
+// Explain decides a connection to a port. The protocol is TCP, UDP or SCTP, in either case; or ICMP or ICMPv6, whose port is a type.
 func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (v Verdict, err error) {
 	if v.Egress, err = e.Decide(from, to, port, protocol, false); err == nil {
 		v.Ingress, err = e.Decide(to, from, port, protocol, true)
@@ -44,8 +51,8 @@ func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (v Verdict
 // Decide is one half of Explain: what subject does with a connection to the peer, or with ingress from it.
 func (e *Engine) Decide(subject, peer Peer, port uint16, protocol string, ingress bool) (Decision, error) {
 	proto, err := u8proto.ParseProtocol(protocol)
-	if err != nil || !slices.Contains(protocols(), proto) {
-		return Decision{}, fmt.Errorf("protocol %q is not supported: use tcp, udp or sctp", protocol)
+	if err != nil || !slices.Contains(append(protocols(), u8proto.ICMP, u8proto.ICMPv6), proto) {
+		return Decision{}, fmt.Errorf("protocol %q is not supported: use tcp, udp, sctp, icmp or icmpv6", protocol)
 	}
 	if port == 0 {
 		return Decision{}, errors.New("port 0 is not allowed: use 1 to 65535")
@@ -69,6 +76,21 @@ func (e *Engine) Decide(subject, peer Peer, port uint16, protocol string, ingres
 	return e.decide(n, proto, port), nil
 }
 
+// ClosedBy names the policies that make a subject drop, in one direction, what no entry allows.
+func (e *Engine) ClosedBy(subject Peer, ingress bool) (names []string) {
+	m, err := newMember(subject)
+	for _, entry := range e.entries {
+		if err != nil || entry.Node || !entry.DefaultDeny || entry.Ingress != ingress || !entry.Subject.Matches(m.identity.LabelArray) {
+			continue
+		}
+		if i, err := strconv.Atoi(entry.Labels.Get("any:" + originLabel)); err == nil && i < len(e.origins)-e.settings {
+			names = append(names, e.origins[i].Policy)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 func (e *Engine) decide(n end, protocol u8proto.U8proto, port uint16) Decision {
 	if n.policy == nil {
 		return Decision{Allowed: true}
@@ -82,6 +104,9 @@ func (e *Engine) decide(n end, protocol u8proto.U8proto, port uint16) Decision {
 	}
 	slices.Sort(indexes)
 	decision := Decision{Allowed: !entry.IsDeny()}
+	if decision.Allowed && entry.AuthRequirement.AuthType() != types.AuthTypeDisabled {
+		decision.Unknown = NeedsAuthentication
+	}
 	for _, i := range slices.Compact(indexes) {
 		switch {
 		case strings.HasSuffix(e.origins[i].Section, "Deny") != entry.IsDeny():

@@ -25,7 +25,7 @@ func TestAnEndOutlivesRunsAndMeta(t *testing.T) {
 	shared, kept := flow.EndOf(run("sum", "1"))
 	assert.Equal(t, flow.End{Class: flow.Workload, Namespace: "a", Job: "sum", Runs: true, Group: "g"}, first)
 	assert.Equal(t, []flow.End{first, first}, []flow.End{second, shared})
-	assert.Equal(t, run("sum/next", "1"), labels)
+	assert.Equal(t, run("sum/periodic-TIME", "1"), labels)
 	assert.Equal(t, run("sum", "1"), kept)
 }
 

@@ -15,6 +15,9 @@ const (
 	Wait = "wait"
 )
 
+// MustFail is the header of a 422 for an allocation that must not start even without labels, so that its author sees why.
+const MustFail = "Netreap-Must-Fail"
+
 // The bounds of a wait. With a Wait of 0 the operator still tries once, for at most OneTry.
 const (
 	OneTry      = time.Second

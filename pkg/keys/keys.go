@@ -21,6 +21,9 @@ const (
 	// Changes holds an entry for each run of `netreap policy` that wrote something, in the policies' own store.
 	// It is among the histories so that whoever may keep those needs no further right.
 	Changes = Histories + "log/"
+	// StatusAsk and StatusAnswer are the Nomad Variables by which a team asks the leader what the nodes enforce. A team's right to the histories covers them.
+	StatusAsk    = Histories + "status-ask"
+	StatusAnswer = Histories + "status-answer"
 	// DefaultCluster is the cluster name of an agent that was given none.
 	DefaultCluster = "default"
 	// DefaultPolicyDir is where policies are written on a node whose agent names no directory, ready for its upgrade.
@@ -92,6 +95,9 @@ func (c Cluster) MirrorRegion() string { return c.folder("leader") + "mirror-reg
 
 // Services holds all that pkg/service stores.
 func (c Cluster) Services() string { return c.folder("services") }
+
+// JobPolicies holds a leased jobpolicy.Policy for each that a node enforces, as "<node>/<hash>".
+func (c Cluster) JobPolicies() string { return c.folder("jobs") }
 
 // Flows holds all that pkg/flow stores.
 func (c Cluster) Flows() string { return c.folder("flows") }

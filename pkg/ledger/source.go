@@ -39,6 +39,30 @@ const (
 	idEscaped  = "store:"
 )
 
+// ID is a policy's ID, taken apart. It has a Key, or a Name, which with a Namespace is that of a variable.
+type ID struct{ Key, Namespace, Name string }
+
+// ParseID takes any other text for a name under the prefix.
+func ParseID(id string) ID {
+	if key, found := strings.CutPrefix(id, idKey); found && key != "" {
+		return ID{Key: key}
+	}
+	if rest, found := strings.CutPrefix(id, idVariable); found {
+		if namespace, name, _ := strings.Cut(rest, "/"); namespace != "" && name != "" {
+			return ID{Namespace: namespace, Name: name}
+		}
+	}
+	if rest, found := strings.CutPrefix(id, idEscaped); found && rest != "" {
+		if name, err := url.PathUnescape(rest); err == nil {
+			return ID{Name: name}
+		}
+	}
+	return ID{Name: id}
+}
+
+// VariableID is that of the policy in a namespace's variable.
+func VariableID(namespace, name string) string { return idVariable + namespace + "/" + name }
+
 func readValue(entry store.Entry) (policy.Parsed, error) { return policy.Parse(entry.Value) }
 
 // PrefixSource holds a policy at each key under prefix.

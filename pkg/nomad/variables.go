@@ -52,3 +52,16 @@ func (i Items) Get(ctx context.Context, path string) (store.Entry, error) {
 	}
 	return store.Entry{Key: path, Value: []byte(value), Revision: variable.ModifyIndex}, err
 }
+
+// PutVariable replaces a variable by one whose policy item is value.
+func (c *Client) PutVariable(ctx context.Context, namespace, path string, value []byte) error {
+	token, err := c.token()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	variable := &api.Variable{Namespace: namespace, Path: path, Items: api.VariableItems{keys.VariableItem: string(value)}}
+	_, _, err = c.api.Variables().Update(variable, (&api.WriteOptions{Namespace: namespace, AuthToken: token}).WithContext(ctx))
+	return err
+}

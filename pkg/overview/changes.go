@@ -1,15 +1,18 @@
 package overview
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/internal/parallel"
 	"github.com/netreap/netreap/pkg/policy"
 )
 
@@ -67,9 +70,13 @@ type classes struct{ old, next int32 }
 // Compare is Changes on nodes with their own settings, for a caller that may not want them all.
 func Compare(ctx context.Context, before, after map[string]policy.Rules, workloads []Workload, layout *Layout) (*Comparison, error) {
 	c := &Comparison{names: append(distinctNames(workloads), Outside, Host, RemoteNode), changedFrom: map[classes]int{}}
+	surveys, err := surveyBoth([2]map[string]policy.Rules{before, after}, workloads, layout)
+	if err != nil {
+		return nil, err
+	}
 	var both errgroup.Group
-	both.Go(func() (err error) { c.old, err = accessUnder(ctx, before, workloads, layout); return err })
-	both.Go(func() (err error) { c.next, err = accessUnder(ctx, after, workloads, layout); return err })
+	both.Go(func() (err error) { c.old, err = surveys[0].Access(ctx, maxClasses); return err })
+	both.Go(func() (err error) { c.next, err = surveys[1].Access(ctx, maxClasses); return err })
 	if err := both.Wait(); errors.Is(err, explain.ErrTooManyClasses) {
 		return nil, fmt.Errorf("the policies tell more than %d of the %d running workloads apart, which is too many to compare: use `netreap explain -f`", maxClasses-afterWorkloads, len(workloads))
 	} else if err != nil {
@@ -94,17 +101,41 @@ func Compare(ctx context.Context, before, after map[string]policy.Rules, workloa
 	return c, nil
 }
 
-func accessUnder(ctx context.Context, policies map[string]policy.Rules, workloads []Workload, layout *Layout) (*explain.Access, error) {
-	s, err := newSurvey(workloads, layout)
-	if err != nil {
+// surveyBoth loads policies on all cores, a few at a time, and only once those that the two sets share.
+func surveyBoth(sets [2]map[string]policy.Rules, workloads []Workload, layout *Layout) (surveys [2]survey, err error) {
+	const loadedAtOnce = 64
+	var failures [loadedAtOnce]error
+	parallel.Each(2, func(side int) { surveys[side], failures[side] = newSurvey(workloads, layout) })
+	names := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(sets[0])), maps.Keys(sets[1])))))
+	for batch := range slices.Chunk(names, loadedAtOnce) {
+		if err := cmp.Or(failures[:]...); err != nil {
+			return surveys, err
+		}
+		var loaded [loadedAtOnce][2]*explain.Engine
+		parallel.Each(len(batch), func(i int) {
+			before, after := sets[0][batch[i]], sets[1][batch[i]]
+			loaded[i][0], failures[i] = surveys[0].load(batch[i], before)
+			if loaded[i][1] = loaded[i][0]; failures[i] == nil && !reflect.DeepEqual(before, after) {
+				loaded[i][1], failures[i] = surveys[1].load(batch[i], after)
+			}
+		})
+		parallel.Each(2, func(side int) {
+			for _, engines := range loaded {
+				if engines[side] != nil && failures[side] == nil {
+					failures[side] = surveys[side].AddLoaded(engines[side])
+				}
+			}
+		})
+	}
+	return surveys, cmp.Or(failures[:]...)
+}
+
+// load is nil for a policy that selects none of the workloads.
+func (s survey) load(name string, rules policy.Rules) (*explain.Engine, error) {
+	if selected, err := s.selectedBy(name, rules); len(selected) == 0 {
 		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(policies)) {
-		if _, err := s.add(name, policies[name]); err != nil {
-			return nil, err
-		}
-	}
-	return s.Access(ctx, maxClasses)
+	return explain.New(map[string]policy.Rules{name: s.withPorts(rules)})
 }
 
 func (c *Comparison) classesOf(i int) classes { return classes{c.old.Class[i], c.next.Class[i]} }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/jobpolicy"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/workload"
@@ -62,6 +63,8 @@ func (s Stores) read(ctx context.Context, withRules bool) (cluster Cluster, err 
 		foreign.Add(set)
 	}
 	running, others := subjectsOf(cluster.Identities.Running), foreign.Indexed()
+	// forNodes has the host rules of the policies that select no workload, and only some nodes.
+	forNodes := map[string]policy.Rules{}
 	policies, err := s.eachPolicy(ctx, func(one Policy) error {
 		r := Rollout{Policy: one, RuleCount: len(one.Rules)}
 		selected, err := running.SelectedBy(one.Rules)
@@ -72,6 +75,12 @@ func (s Stores) read(ctx context.Context, withRules bool) (cluster Cluster, err 
 			return fmt.Errorf("policy %q: %w", one.Name, err)
 		}
 		r.Idle = len(selected) == 0 && len(one.Rules) > 0 && !slices.ContainsFunc(one.Rules, func(rule policy.Rule) bool { return rule.NodeSelector != nil })
+		if host, workloads := one.Rules.SplitHost(); len(selected) == 0 && len(host.NodeKeys()) > 0 {
+			forNodes[one.Name] = host
+		} else if r.Idle && one.Source == jobpolicy.Source && len(workloads) > 0 {
+			// It is there only while its allocations come or go.
+			r.Idle = false
+		}
 		if !withRules {
 			r.Rules = nil
 		}
@@ -94,6 +103,13 @@ func (s Stores) read(ctx context.Context, withRules bool) (cluster Cluster, err 
 	}
 	slices.SortFunc(cluster.Policies, func(a, b Rollout) int { return byName(a.Policy, b.Policy) })
 	for i, r := range cluster.Policies {
+		if host, some := forNodes[r.Name]; some {
+			r.Idle = !slices.ContainsFunc(cluster.Reports, func(node report.Node) bool {
+				return node.Labels == nil || slices.ContainsFunc(host, func(rule policy.Rule) bool {
+					return rule.NodeSelector.Matches(append(slices.Clip(node.Labels), policy.LabelHost)...)
+				})
+			})
+		}
 		cluster.Policies[i] = rollout(policies, r, cluster.Fleet)
 	}
 	return cluster, nil
@@ -102,6 +118,14 @@ func (s Stores) read(ctx context.Context, withRules bool) (cluster Cluster, err 
 // rollout adds the nodes' verdicts.
 func rollout(policies Policies, r Rollout, fleet Fleet) Rollout {
 	one, waiting := r.Policy, slices.Clone(fleet.Silent)
+	if one.Source == jobpolicy.Source {
+		for _, node := range fleet.Reports {
+			if node.Error == "" && slices.Contains(one.Nodes, node.Name) {
+				r.Enforcing++
+			}
+		}
+		return r
+	}
 	source := policies.sources[one.Source]
 	_, held := source.Holding(one.Key)
 	for _, node := range fleet.Reports {

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/netreap/netreap/pkg/nomad"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/jobpolicy"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/workload"
 )
@@ -22,7 +24,7 @@ func Idle(ctx context.Context, client *nomad.Client, fleet Fleet, running []Work
 			return nil, fmt.Errorf("their labels depend on a --label-prefix-file on %s", node.Name)
 		}
 	}
-	options := workload.Options{ShareRuns: labelling.ShareRuns, Services: labelling.Services}
+	options := workload.Options{ShareRuns: labelling.ShareRuns, Services: labelling.Services, JobPolicies: labelling.JobPolicies.On()}
 	if options.Filter, err = workload.NewFilter(labelling.Patterns, ""); err != nil {
 		return nil, err
 	}
@@ -39,8 +41,13 @@ func Idle(ctx context.Context, client *nomad.Client, fleet Fleet, running []Work
 			// A group whose meta is too large gets no labels, and so no access.
 			if result, err := workload.Labels(job.NextRun(), group.Name, options); err == nil && job.UsesCNI(group.Name) {
 				w := Planned(job, group.Name, result.Labels)
-				w.Idle = true
-				idle = append(idle, w)
+				if w.Idle = true; options.JobPolicies {
+					w.Own, _, err = jobpolicy.Of(job, group.Name, options, policy.Newest())
+				}
+				// One whose own policy is bad does not start.
+				if err == nil {
+					idle = append(idle, w)
+				}
 			}
 		}
 	}

@@ -26,7 +26,8 @@ type Layout struct {
 func NewLayout(fleet Fleet) *Layout {
 	l := &Layout{byIdentity: map[uint64][]ways.Place{}}
 	for _, said := range fleet.Reports {
-		node := &ways.Node{Name: said.Name, Unknown: whyUnknown(said)}
+		node := &ways.Node{Name: said.Name, Labels: said.Labels, Unknown: whyUnknown(said)}
+		node.LockedOut = slices.ContainsFunc(said.Faults, func(f report.Fault) bool { return f.Kind == report.FaultLockedOut })
 		l.Nodes = append(l.Nodes, node)
 		if said.Network != nil {
 			node.Settings = said.Network.Settings

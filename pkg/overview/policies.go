@@ -25,6 +25,8 @@ type Policy struct {
 	// Fault is why it is not good as written. It may still have Rules, as the older Netreap read them.
 	Fault string       `json:"fault,omitempty"`
 	Rules policy.Rules `json:"-"`
+	// Nodes is set for a job's own policy. They are those that run the job, and carry it.
+	Nodes []string `json:"nodes,omitempty"`
 }
 
 // Policies are all that are stored, by name.
@@ -34,6 +36,8 @@ type Policies struct {
 	Unread     []string
 	sources    map[string]progress.State
 	unfinished []change.Unfinished
+	// jobs are the hashes of the jobs' own.
+	jobs []string
 }
 
 // Policies reads every source. Like a node, it goes on without one that it may not read, if it may read another.
@@ -89,6 +93,13 @@ func (s Stores) eachPolicy(ctx context.Context, visit func(Policy) error) (Polic
 				}
 			}
 		}
+	}
+	own, err := s.JobPolicies(ctx)
+	for i := 0; i < len(own) && err == nil; i++ {
+		result.jobs, err = append(result.jobs, own[i].Key), visit(own[i])
+	}
+	if err != nil {
+		return result, err
 	}
 	if s.Variables != nil {
 		// The mirror is what nodes enforce, so the answer stands even if Nomad gives none.

@@ -31,6 +31,8 @@ const (
 type survey struct {
 	*explain.Survey
 	subjects explain.IndexedSubjects
+	// withPorts adds to a policy the rules for its port labels.
+	withPorts func(policy.Rules) policy.Rules
 }
 
 // newSurvey starts with what the nodes' settings do. Where a workload's nodes differ, the strictest counts.
@@ -66,7 +68,14 @@ func newSurvey(workloads []Workload, layout *Layout) (survey, error) {
 	for _, key := range slices.Sorted(maps.Keys(admitting)) {
 		s.Admit(len(workloads)+atHost, admitting[key], ports[key])
 	}
-	return survey{s, subjectsOf(workloads)}, nil
+	made := survey{s, subjectsOf(workloads), layout.portResolver(workloads)}
+	for _, w := range workloads {
+		if w.Own != nil && err == nil {
+			rules, _ := policy.Decode(w.Own.Rules) // They were encoded by this program.
+			_, err = made.add(w.Own.Name(), rules)
+		}
+	}
+	return made, err
 }
 
 // openToHost lists the ports on which the settings of a workload's nodes let them in.
@@ -89,13 +98,18 @@ func openToHost(places []ways.Place) (open explain.Ports) {
 
 // add takes a policy, and returns the indexes of the workloads that it selects.
 func (s survey) add(name string, rules policy.Rules) ([]int, error) {
+	selected, err := s.selectedBy(name, rules)
+	// A policy that selects none of them changes no cell, and is slow to load.
+	if len(selected) == 0 {
+		return nil, err
+	}
+	return selected, s.Add(name, s.withPorts(rules))
+}
+
+func (s survey) selectedBy(name string, rules policy.Rules) ([]int, error) {
 	selected, err := s.subjects.SelectedBy(rules)
 	if err != nil {
 		return nil, fmt.Errorf("policy %q: %w", name, err)
 	}
-	// A policy that selects none of them changes no cell, and is slow to load.
-	if len(selected) == 0 {
-		return nil, nil
-	}
-	return selected, s.Add(name, rules)
+	return selected, nil
 }

@@ -13,6 +13,7 @@ import (
 	cmtypes "github.com/cilium/cilium/pkg/clustermesh/types"
 
 	"github.com/netreap/netreap/pkg/identities"
+	"github.com/netreap/netreap/pkg/policy/jobpolicy"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/workload"
 )
@@ -27,6 +28,8 @@ type Workload struct {
 	// Declared is what its job says of its ports, for one that does not run. Idle says that Nomad has that job.
 	Declared workload.Exposure `json:"-"`
 	Idle     bool              `json:"-"`
+	// Own is the policy in its meta, for one that does not run.
+	Own *jobpolicy.Policy `json:"-"`
 }
 
 // NewWorkload names a label set after the labels that netreap gives.

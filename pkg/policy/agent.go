@@ -126,7 +126,9 @@ func (a Agent) refusesEntry(r *Rule, s section, e *Entry) string {
 	for i := range e.ToPorts {
 		why = cmp.Or(why, a.refusesProxy(r, &e.ToPorts[i]))
 		for _, port := range e.ToPorts[i].Ports {
-			why = cmp.Or(why, a.refusesPort(port))
+			if !port.named() || !s.ingress || r.EndpointSelector == nil {
+				why = cmp.Or(why, a.refusesPort(port))
+			}
 		}
 	}
 	return why
@@ -207,7 +209,7 @@ func (p Port) isRange() bool {
 func (a Agent) refusesPort(p Port) string {
 	switch minor := protocolSince(p.Protocol); {
 	case p.named():
-		return needsKubernetes(fmt.Sprintf("the named port %q", p.Port))
+		return fmt.Sprintf("the named port %q can be a label only in the ingress of a workload, whose own node knows the number: give a number, or no port", p.Port)
 	case minor > OldestMinor:
 		feature := "protocol " + p.Protocol
 		return cmp.Or(a.since(minor, feature), needsFlag(a.ExtendedIPProtocols, "enable-extended-ip-protocols", feature))

@@ -88,14 +88,18 @@ func ReadManifest(data []byte, agent Agent) (api.Rules, error) {
 	return readJSONManifest(asJSON, agent)
 }
 
-// CheckManifest is ReadManifest for the result of AppendManifest. It leaves out
+// ReadOwnManifest is ReadManifest for the result of AppendManifest. It leaves out
 // the conversion from YAML, which is most of the work, where that changes nothing.
-func CheckManifest(data []byte, agent Agent) (err error) {
+func ReadOwnManifest(data []byte, agent Agent) (api.Rules, error) {
 	if sameAsYAML(data) {
-		_, err = readJSONManifest(data, agent)
-	} else {
-		_, err = ReadManifest(data, agent)
+		return readJSONManifest(data, agent)
 	}
+	return ReadManifest(data, agent)
+}
+
+// CheckManifest is ReadOwnManifest, less the rules.
+func CheckManifest(data []byte, agent Agent) error {
+	_, err := ReadOwnManifest(data, agent)
 	return err
 }
 

@@ -17,7 +17,10 @@ const maxWarnings = 50
 // decoder fills this package's types from a syntax tree, by their tags. It is
 // strict, or with legacy set, as lenient as encoding/json.
 type decoder struct {
-	legacy   bool
+	legacy bool
+	// Reading is set for a new file. scope is the namespace to which the rule at hand is confined, if any.
+	*Reading
+	scope    string
 	path     []step
 	section  string // of the entry being read
 	ignored  int    // fields that legacy has dropped so far
@@ -52,6 +55,15 @@ func (d *decoder) warn(node *yaml.Node, format string, args ...any) {
 		return
 	}
 	d.warnings = append(d.warnings, d.fail(node, format, args...).Error())
+}
+
+// refuseIfNew is for a rule that does not do what it says. One that is stored keeps its meaning, with a warning.
+func (d *decoder) refuseIfNew(node *yaml.Node, cause string) error {
+	if d.Reading != nil {
+		return d.fail(node, "%s", cause)
+	}
+	d.warn(node, "%s", cause)
+	return nil
 }
 
 func (d *decoder) allWarnings() []string {
@@ -111,6 +123,16 @@ func (d *decoder) decode(node *yaml.Node, v reflect.Value) error {
 	if value, ok := v.Addr().Interface().(interface{ validate() error }); ok && v.Type() != reflect.TypeFor[Rule]() {
 		if err := value.validate(); err != nil {
 			return d.fail(node, "%v", err)
+		}
+	}
+	switch value := v.Addr().Interface().(type) {
+	case *Port:
+		if value.rangesFromZero() {
+			return d.refuseIfNew(node, rangeFromZero+": "+startAtOne)
+		}
+	case *Authentication:
+		if value.Mode != "disabled" {
+			return d.refuseIfNew(node, "authentication drops every connection that it covers, since Cilium's mutual authentication needs Kubernetes and SPIRE: remove it")
 		}
 	}
 	return nil
@@ -322,11 +344,32 @@ func fieldsOf(t reflect.Type) []fieldTags {
 	return fields
 }
 
-func (d *decoder) allows(f fieldTags) bool { return len(f.in) == 0 || slices.Contains(f.in, d.section) }
+func (d *decoder) allows(f fieldTags) bool {
+	return f.name != "-" && (len(f.in) == 0 || slices.Contains(f.in, d.section))
+}
+
+// notInCilium explains the fields that Cilium does not have in this section, and for which no other field will do.
+func (d *decoder) notInCilium(written string) string {
+	deny, isName := strings.HasSuffix(d.section, "Deny"), levenshtein.ComputeDistance(strings.ToLower(written[max(0, len(written)-5):]), "fqdns") <= 1
+	switch {
+	case isName && deny:
+		return "Cilium cannot deny by name: deny the addresses, or allow only the names that are needed"
+	case isName && d.section == "ingress":
+		return "Cilium cannot allow a source by its DNS name: use fromCIDR"
+	case deny && slices.Contains([]string{"rules", "serverNames", "terminatingTLS", "originatingTLS", "listener", "authentication"}, written):
+		return "Cilium can deny only whole ports: allow just the requests that are needed"
+	case written == "fromServices":
+		return "a source is no service: use fromEndpoints with the label netreap:service.nomad/NAME"
+	}
+	return ""
+}
 
 // unknown explains a field that is not allowed here.
 func (d *decoder) unknown(t reflect.Type, written string) string {
 	written = fmt.Sprintf("%.80s", written)
+	if why := d.notInCilium(written); why != "" && (t == reflect.TypeFor[Entry]() || t == reflect.TypeFor[PortRule]()) {
+		return fmt.Sprintf("%q is unknown under %s; %s", written, d.section, why)
+	}
 	where, nearest, least := "", "", 0
 	for _, field := range fieldsOf(t) {
 		name := field.name

@@ -10,7 +10,6 @@ import (
 	"github.com/cilium/cilium/pkg/policy/api"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/netreap/netreap/pkg/workload"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -66,17 +65,48 @@ func (d *decoder) selector(node *yaml.Node, s *Selector) error {
 	if d.ignored > before && s.empty() {
 		d.warn(node, "wider than it looks: the selector selects everything")
 	}
-	for _, term := range s.Terms() {
-		if term.positive() && (strings.HasPrefix(term.Key, "k8s:") || strings.HasPrefix(term.Key, "any:io.kubernetes.")) {
-			d.warn(node, "no Nomad workload has the Kubernetes label %q", term.Key)
-		}
-		// Cilium's own labels have no value, so with one, a key with no source can only mean meta.
-		source, key, _ := strings.Cut(term.Key, ":")
-		if isMeta := source == workload.SourceMeta || source == "any" && strings.Join(term.Values, "") != ""; isMeta && workload.IsReservedKey(key) {
-			d.warn(node, "no Nomad workload has the label %q, since Cilium reserves that key: rename it in the jobs' meta and here", term.Key)
+	d.adviseOnSelector(node, *s)
+	return nil
+}
+
+// place says where the selector at hand stands.
+func (d *decoder) place() (at place, known bool) {
+	for _, s := range slices.Backward(d.path) {
+		switch s.name {
+		case "":
+		case "endpointSelector":
+			return asSubject, true
+		case "nodeSelector":
+			return asNode, true
+		case "fromNodes", "toNodes":
+			return asPeerNode, true
+		default:
+			return asPeer, strings.HasSuffix(s.name, "Endpoints")
 		}
 	}
-	return nil
+	return asPeer, false
+}
+
+func (d *decoder) adviseOnSelector(node *yaml.Node, s Selector) {
+	at, known := d.place()
+	for _, term := range s.Terms() {
+		if why := deadTerm(term, at); why != "" && term.positive() {
+			d.warn(node, "%s", why)
+		} else if why != "" {
+			d.warn(node, "the term %s excludes nothing: %s", term.Operator, why)
+		}
+	}
+	if at == asSubject && d.scope != "" {
+		s = s.within(d.scope)
+	}
+	if key, never := s.contradiction(); never && key == NamespaceKey && at == asSubject && d.scope != "" {
+		d.warn(node, "it selects nothing, since the policy is confined to the namespace %q", d.scope)
+	} else if never {
+		d.warn(node, "it selects nothing, since its terms for %q cannot all hold", key)
+	}
+	if known && at == asPeer && s.takesWorld(d.scope) {
+		d.warn(node, "a peer selector that demands no label also takes in the nodes and the whole internet: for any workload add %s, and for everyone use the entity all", AnyWorkload)
+	}
 }
 
 func (d *decoder) entry(node *yaml.Node, e *Entry) error {
@@ -128,7 +158,9 @@ func (d *decoder) icmpField(node *yaml.Node, f *ICMPField) error {
 	if err != nil {
 		return d.mismatch(written.Type, "an ICMP type from 0 to 255, or a name such as EchoRequest")
 	}
-	f.Type = uint8(number)
+	if f.Type = uint8(number); f.Type == 0 {
+		d.warn(node, "Cilium reads the ICMP type 0 as every type; replies to what is allowed need no rule")
+	}
 	return nil
 }
 
@@ -142,8 +174,8 @@ func (d *decoder) adviseOnRule(node *yaml.Node, r *Rule) {
 	switch {
 	case !r.hasIngress() && !r.hasEgress():
 		d.warn(node, "the rule has no ingress or egress entry, so it does nothing; write ingress: [{}] to deny by default")
-	case r.NodeSelector != nil && !r.NodeSelector.Matches(LabelHost):
-		d.warn(node, "it selects no node, since outside Kubernetes a node has only the label %s: write nodeSelector: {}", LabelHost)
+	case r.NodeSelector != nil && len(Rules{*r}.NodeKeys()) == 0 && !r.NodeSelector.Matches(LabelHost):
+		d.warn(node, "it selects no node, since every node has the label %s and no other reserved one", LabelHost)
 	case on(r.EnableDefaultDeny.Ingress) && !r.hasIngress(), on(r.EnableDefaultDeny.Egress) && !r.hasEgress():
 		d.warn(node, "enableDefaultDeny does nothing for a direction with no entries; give it the entry {}")
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -22,19 +23,39 @@ type Parsed struct {
 // Parse reads a policy in JSON or YAML: rules, lists of rules and Cilium
 // manifests, in any number of documents. It refuses whatever it would otherwise
 // have to ignore. Its errors wrap an *Error.
-func Parse(data []byte) (Parsed, error) {
+func Parse(data []byte) (Parsed, error) { return parse(data, decoder{}) }
+
+// Reading is how a new file is read, as opposed to a value that is stored already.
+type Reading struct {
+	// Scope is the namespace to which the caller is going to confine the rules, if any.
+	Scope string
+	// Subjectless lets a rule leave its endpointSelector out.
+	Subjectless bool
+}
+
+// Parse is the package's, but also refuses the rules that would not do what they say.
+func (r Reading) Parse(data []byte) (Parsed, error) {
+	return parse(data, decoder{Reading: &r, scope: r.Scope})
+}
+
+// Documents reads text as Parse does, for other files than policies. Aliases are expanded.
+func Documents(data []byte) ([]*yaml.Node, error) {
 	text, err := decodeText(data)
 	if err != nil {
-		return Parsed{}, err
+		return nil, err
 	}
-	docs, err := documents(text)
+	return documents(text)
+}
+
+func parse(data []byte, d decoder) (Parsed, error) {
+	docs, err := Documents(data)
 	if err != nil {
 		return Parsed{}, err
 	}
 	if len(docs) == 0 {
 		return Parsed{}, &Error{Cause: `it is empty; write [] to say "no rules"`}
 	}
-	d := decoder{path: make([]step, 0, 16)}
+	d.path = make([]step, 0, 16)
 	rules := Rules{}
 	for _, doc := range docs {
 		var more Rules
@@ -90,6 +111,9 @@ func (d *decoder) rule(node *yaml.Node) (Rules, error) {
 	}
 	if d.legacy {
 		rule = d.asEnforced(node, rule)
+	}
+	if d.Reading != nil && d.Subjectless && rule.EndpointSelector == nil && rule.NodeSelector == nil {
+		rule.EndpointSelector = &Selector{}
 	}
 	if err := rule.validate(); err != nil {
 		return nil, d.locate(node, rule, err)
@@ -181,10 +205,20 @@ func (d *decoder) manifest(node *yaml.Node) (Rules, error) {
 		return nil, d.fail(node, "apiVersion %q is not supported: use cilium.io/v2", m.APIVersion)
 	}
 	namespace := m.Metadata.Namespace
-	if namespace == "" && m.Kind == namespacedKind {
+	switch {
+	case namespace != "" && m.Kind == clusterwideKind:
+		d.warn(node, "although it is a %s, it governs only the Nomad namespace %q: remove metadata.namespace, or use %s", clusterwideKind, namespace, namespacedKind)
+	case namespace == "" && d.Reading != nil && d.Subjectless:
+	case namespace == "" && m.Kind == namespacedKind:
 		namespace = "default"
 		d.warn(node, `the %s names no namespace, so it governs only the Nomad namespace "default"`, namespacedKind)
 	}
+	outer := d.scope
+	defer func() { d.scope = outer }()
+	if outer != "" && namespace != "" && namespace != outer {
+		d.warn(node, "it selects nothing, since it is for the namespace %q and is confined to %q: name that in metadata.namespace", namespace, outer)
+	}
+	d.scope = cmp.Or(namespace, outer)
 	return d.specs(&m, namespace)
 }
 

@@ -54,7 +54,7 @@ func TestInvariant11APolicyMeansTheSameOrIsRefused(t *testing.T) {
 			case verdict.Refusal != "":
 				assert.Error(t, err, "1.%d does not enforce %s: %s", minor, rule.JSON, verdict.Refusal)
 			case err != nil:
-				assert.ErrorContains(t, err, "needs Kubernetes objects", "1.%d enforces %s", minor, rule.JSON)
+				assert.Regexp(t, "needs Kubernetes objects|can be a label only in the ingress", err.Error(), "1.%d enforces %s", minor, rule.JSON)
 			default:
 				// Check may ask for more flags: an agent also takes rules that its proxy or datapath then ignores.
 				for _, flag := range verdict.Flags {

@@ -28,6 +28,8 @@ type Rule struct {
 	EnableDefaultDeny DefaultDeny `json:"enableDefaultDeny,omitzero"`
 	Description       string      `json:"description,omitempty"`
 	Log               Log         `json:"log,omitzero"`
+	// StandsFor is set on a rule that was made for the port labels of another. It is that one's index.
+	StandsFor *int `json:"-"`
 }
 
 // Entry allows or denies some peers on some ports. The tag "in" lists the

@@ -7,6 +7,9 @@ import (
 )
 
 const (
+	// neverAValue is one that no label has.
+	neverAValue = "netreap-none"
+
 	nameSource = "netreap"
 	nameKey    = "cilium.policy.name"
 	uidKey     = "io.cilium.k8s.policy.uid"
@@ -69,7 +72,7 @@ func (rs Rules) ForREST(name string) Rules {
 		if !rule.hasIngress() && !rule.hasEgress() {
 			continue
 		}
-		rule = rule.canonical()
+		rule = rule.withoutPortLabels().canonical()
 		rule.Labels = slices.DeleteFunc(slices.Clone(rule.Labels), func(l Label) bool { return l.Key == nameKey || l.Key == uidKey })
 		rule.Labels = append(rule.Labels, Label{Key: nameKey, Value: name, Source: nameSource})
 		out = append(out, rule)
@@ -88,7 +91,7 @@ func (rs Rules) ForDirectory() Rules {
 			continue
 		}
 		rule.Labels, rule.Description = nil, ""
-		out = append(out, rule.canonical().edited(func(s section, e *Entry) {
+		out = append(out, rule.withoutPortLabels().canonical().edited(func(s section, e *Entry) {
 			p := e.peers(s)
 			// Requirements bind selectors but not entities, so next to them {} stays a selector.
 			if !requires && slices.ContainsFunc(*p.endpoints, Selector.empty) {
@@ -114,7 +117,7 @@ func (r *Rule) hasRequires() bool {
 
 // outsideKubernetes names the two keys that the agent would otherwise demand, in terms that always hold.
 func (s Selector) outsideKubernetes() Selector {
-	nothing := []string{"netreap-none"}
+	nothing := []string{neverAValue}
 	return s.and(
 		Expression{"k8s:io.kubernetes.pod.namespace", NotIn, nothing},
 		Expression{"k8s:io.cilium.k8s.policy.cluster", NotIn, nothing},

@@ -116,7 +116,7 @@ func TestARefusalGivesItsReason(t *testing.T) {
 		{"egress: [{toServices: [{k8sServiceSelector: {selector: {matchLabels: {a: b}}}}]}]", 0, 0, "needs Kubernetes objects", ""},
 		{"egressDeny: [{toGroups: [{aws: {region: a}}]}]", 0, 0, "needs Kubernetes objects", ""},
 		{"ingress: [{fromCIDRSet: [{cidrGroupRef: a}]}]", 0, 0, "needs Kubernetes objects", ""},
-		{ports("port: http", ""), 0, 0, "needs Kubernetes objects", ""},
+		{ports("port: http", ""), 0, 0, "can be a label only in the ingress", ""},
 		{ports("port: 1", "listener: {name: a}"), 0, 0, "needs Kubernetes objects", ""},
 	} {
 		rules := mustParse(t, rule(c.fields))

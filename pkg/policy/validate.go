@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cilium/cilium/pkg/iana"
 	"github.com/cilium/cilium/pkg/policy/api"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -39,6 +38,12 @@ func (r Rule) validate() error {
 		}
 		*requires = nil
 		e.ToPorts = mapped(e.ToPorts, func(p PortRule) PortRule {
+			p.Ports = mapped(p.Ports, func(port Port) Port {
+				if port.named() {
+					port.Port = "1"
+				}
+				return port
+			})
 			if l7 := p.requests(); len(l7.Kafka)+len(l7.L7) > 0 || l7.L7Proto != "" {
 				errs = append(errs, l7.validateDropped())
 				p.Rules = &L7Rules{HTTP: []HTTPRule{{}}}
@@ -124,7 +129,12 @@ func (s Selector) validateSpelling() error {
 	return nil
 }
 
-func (p Port) named() bool { return iana.IsSvcName(p.Port) }
+const (
+	rangeFromZero = "a range that starts at 0 is every port to Cilium, whatever its endPort"
+	startAtOne    = "start it at 1"
+)
+
+func (p Port) rangesFromZero() bool { return p.Port == "0" && p.EndPort > 0 && p.EndPort < 65535 }
 
 func (p Port) validate() error {
 	since := protocolSince(p.Protocol)
@@ -134,10 +144,12 @@ func (p Port) validate() error {
 		return fmt.Errorf("protocol %q is unknown: use TCP, UDP, SCTP, ANY, VRRP, IGMP, GRE, IPIP, IPV6, ESP or AH", p.Protocol)
 	case p.Port == "" && (p.Protocol == "" || p.EndPort != 0):
 		return errors.New("port is missing")
+	case p.named() && p.EndPort != 0:
+		return fmt.Errorf("the port label %q takes no endPort", p.Port)
 	case p.Port == "" || p.named():
 		return nil
 	case err != nil:
-		return fmt.Errorf("port %q is not allowed: use a number from 0 to 65535, and endPort for a range", p.Port)
+		return fmt.Errorf("port %q is not allowed: use a number from 0 to 65535, and endPort for a range; or in ingress the label of a port", p.Port)
 	case len(p.Port) > 1 && p.Port[0] == '0':
 		return fmt.Errorf("port %q starts with 0, so Cilium would read it as octal: leave the 0 out", p.Port)
 	case p.EndPort != 0 && (int64(p.EndPort) < int64(number) || p.EndPort > 65535):

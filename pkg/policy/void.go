@@ -27,7 +27,7 @@ type Void struct{ Cause, Remedy string }
 // MayVoid spares most policies the decoding of their rules. It is never wrongly false.
 func (s Switches) MayVoid(stored []byte) bool {
 	has := func(text string) bool { return bytes.Contains(stored, []byte(text)) }
-	return s.Drops != nil || MayHaveHostRules(stored) || has(`"authentication"`) || has(`"protocol":"S`) || has(`"protocol":"s`)
+	return s.Drops != nil || MayHaveHostRules(stored) || has(`"authentication"`) || has(`"port":"0","endPort"`) || has(`"protocol":"S`) || has(`"protocol":"s`)
 }
 
 // Void finds the first rule that the switches make void.
@@ -56,8 +56,10 @@ func (s Switches) voidsSubject(r *Rule) Void {
 		return s.voidsSelectors(*r.EndpointSelector)
 	case !s.HostFirewall:
 		return Void{"a nodeSelector rule does nothing, since the agent's host firewall is off", "start the agent with --enable-host-firewall, or remove the rule"}
+	case len(Rules{*r}.NodeKeys()) > 0:
+		return Void{"its nodeSelector cannot be judged, since Nomad has yet to give this node's labels", "bring Nomad back, or give the token read on nodes"}
 	case !r.NodeSelector.Matches(LabelHost):
-		return Void{"its nodeSelector selects no node, since a node has only the label " + LabelHost, "write nodeSelector: {}, or remove the rule"}
+		return Void{"its nodeSelector selects no node, since every node has the label " + LabelHost + " and no other reserved one", "write nodeSelector: {}, or remove the rule"}
 	case s.NoDevices:
 		return Void{"a nodeSelector rule does nothing, since the agent's host firewall has no network device", "name the node's devices in the agent's --devices, or remove the rule"}
 	}
@@ -67,9 +69,11 @@ func (s Switches) voidsSubject(r *Rule) Void {
 func (s Switches) voidsEntry(in section, e *Entry) Void {
 	isSCTP := func(p Port) bool { return strings.EqualFold(p.Protocol, "SCTP") }
 	switch {
+	case slices.ContainsFunc(e.ToPorts, func(p PortRule) bool { return slices.ContainsFunc(p.Ports, Port.rangesFromZero) }):
+		return Void{rangeFromZero, startAtOne}
 	case !in.deny && !s.SCTP && slices.ContainsFunc(e.ToPorts, func(p PortRule) bool { return slices.ContainsFunc(p.Ports, isSCTP) }):
 		return Void{"it allows no SCTP, since the agent's support for that is off", "start the agent with --enable-sctp, or remove the port"}
-	case e.Authentication != nil && e.Authentication.Mode == "required" && !s.Authenticates():
+	case e.Authentication != nil && e.Authentication.Mode == "test-always-fail", e.Authentication != nil && e.Authentication.Mode == "required" && !s.Authenticates():
 		return Void{"it allows nothing, since the agent does no mutual authentication", "set that up on the agent (--mesh-auth-mutual-listener-port), or remove authentication"}
 	}
 	return cmp.Or(s.voidsSelectors(*e.peers(in).endpoints...), s.voidsSelectors(*e.peers(in).requires...))
@@ -90,4 +94,9 @@ func (s Switches) voidsSelectors(selectors ...Selector) Void {
 		}
 	}
 	return Void{}
+}
+
+// VoidAnywhere is Void on an agent with every switch on that can be, outside Kubernetes.
+func (rs Rules) VoidAnywhere() (Void, bool) {
+	return rs.ForNode(nil).Void(Switches{HostFirewall: true, SCTP: true, Authenticates: func() bool { return false }})
 }

@@ -45,9 +45,9 @@ func TestVoid(t *testing.T) {
 }
 
 func TestANodeSelectorThatSelectsNoNodeIsVoid(t *testing.T) {
-	parsed, err := policy.Parse([]byte(`{nodeSelector: {matchLabels: {role: db}}, ingress: [{}]}`))
+	parsed, err := policy.Parse([]byte(`{nodeSelector: {matchLabels: {"reserved:world": ""}}, ingress: [{}]}`))
 	require.NoError(t, err)
-	require.Len(t, parsed.Warnings, 1)
+	require.Contains(t, parsed.Warnings[0], "no node has the label")
 	void, _ := parsed.Rules.Void(policy.Switches{HostFirewall: true})
 	require.Contains(t, void.Cause, "selects no node")
 }

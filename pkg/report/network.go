@@ -73,6 +73,8 @@ type Labelling struct {
 	File bool `json:"file,omitempty"`
 	// Services is the operator's --services.
 	Services bool `json:"services,omitempty"`
+	// JobPolicies is its --job-policies.
+	JobPolicies workload.Namespaces `json:"jobPolicies,omitempty"`
 }
 
 // Recording is how a node with --flows fares.

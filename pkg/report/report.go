@@ -43,6 +43,8 @@ type Node struct {
 	// Network is nil from an older node, and until the agent has been read back.
 	Network   *Network  `json:"network,omitempty"`
 	Labelling Labelling `json:"labelling,omitzero"`
+	// Labels are the node's own, while some nodeSelector asks about them. Of its meta they have only what is asked about.
+	Labels []string `json:"labels,omitempty"`
 	// Flows is nil from a node without --flows.
 	Flows *Recording `json:"flows,omitempty"`
 	// Faults lists some of FaultCount. Older nodes leave them out.

@@ -55,7 +55,7 @@ func Dropped(operators, agents *Filter) func(key string) bool {
 			return dropped
 		}
 		switch source, key, _ := strings.Cut(full, ":"); {
-		case slices.Contains([]string{KeyJob, KeyParentJob, KeyNamespace, KeyGroup}, key), source == SourceNetreap && strings.HasPrefix(key, KeyServicePrefix):
+		case slices.Contains([]string{KeyJob, KeyParentJob, KeyNamespace, KeyGroup}, key), source == SourceNetreap && key == KeyPolicy, source == SourceNetreap && strings.HasPrefix(key, KeyServicePrefix):
 			dropped = (source == SourceNetreap || source == labels.LabelSourceAny) && !agents.keeps(SourceNetreap, key)
 		case source == SourceMeta, source == labels.LabelSourceAny && !IsReservedKey(key):
 			dropped = !operators.keeps(SourceMeta, key) || !agents.keeps(SourceMeta, key)

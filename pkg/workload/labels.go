@@ -25,6 +25,9 @@ const (
 	KeyGroup     = "nomad.task_group_id"
 )
 
+// Keys lists those that a workload can have, but for its services'.
+func Keys() []string { return []string{KeyJob, KeyParentJob, KeyNamespace, KeyGroup, KeyPolicy} }
+
 // Job is the part of a Nomad job that netreap reads, under Nomad's JSON names.
 type Job struct {
 	ID               string
@@ -54,7 +57,8 @@ type Task struct {
 	Services []Service `json:",omitempty"`
 	Name     string    `json:",omitempty"`
 	// Lifecycle is set for a task that runs before, beside or after the main ones.
-	Lifecycle *struct{} `json:",omitempty"`
+	Lifecycle *struct{}  `json:",omitempty"`
+	Config    TaskConfig `json:",omitzero"`
 }
 
 // Parameters name the meta that each dispatch of a job may set.
@@ -72,6 +76,8 @@ type Options struct {
 	// Services adds a label for each service, with the names that they have in that Placement.
 	Services  bool
 	Placement Placement
+	// JobPolicies makes the label KeyPolicy of the meta MetaPolicy.
+	JobPolicies bool
 }
 
 // Result holds an allocation's labels, sorted, as "source:key=value".
@@ -86,8 +92,12 @@ type Result struct {
 // NextRun is the job as Nomad would next start it. A periodic or parameterized one runs only as a
 // child, whose ID no selector can name, so that any will do.
 func (j Job) NextRun() Job {
-	if j.ParentID == "" && (j.Periodic != nil || j.ParameterizedJob != nil) {
-		j.ID, j.ParentID = j.ID+"/next", j.ID
+	switch {
+	case j.ParentID != "":
+	case j.ParameterizedJob != nil:
+		j.ID, j.ParentID = j.ID+"/dispatch-ID", j.ID
+	case j.Periodic != nil:
+		j.ID, j.ParentID = j.ID+"/periodic-TIME", j.ID
 	}
 	return j
 }
@@ -113,6 +123,11 @@ func Labels(job Job, group string, options Options) (Result, error) {
 			own[key] = ServiceLabelValue
 		}
 	}
+	if policy, has, err := job.OwnPolicy(group); options.JobPolicies && err != nil {
+		return Result{}, err
+	} else if options.JobPolicies && has {
+		own[KeyPolicy] = policy.Hash
+	}
 	var result Result
 	for key, value := range own {
 		// An identity's key is its labels joined with ";", which a job's ID may hold.
@@ -122,6 +137,9 @@ func Labels(job Job, group string, options Options) (Result, error) {
 	meta := job.MergedMeta(group)
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
 		switch reason := forbidden(key, meta[key]); {
+		case options.JobPolicies && isPolicyKey(key):
+		case options.JobPolicies && key == KeyPolicy:
+			result.LeftOut = append(result.LeftOut, fmt.Sprintf("meta %q is left out: it could pass for the label of a job's own policy", key))
 		case reason != "":
 			result.LeftOut = append(result.LeftOut, fmt.Sprintf("meta %q is left out: %s", key, reason))
 		case options.Services && strings.HasPrefix(key, KeyServicePrefix):

@@ -26,6 +26,8 @@ type Port struct {
 type Exposure struct {
 	Mapped []MappedPort  `json:"mapped,omitempty"`
 	Checks []CheckedPort `json:"checks,omitempty"`
+	// Bypass is as Job.Bypass has it.
+	Bypass string `json:"bypass,omitempty"`
 }
 
 // MappedPort leads from a port of the node to a port of an allocation, for TCP and UDP.
@@ -47,7 +49,23 @@ type CheckedPort struct {
 }
 
 // Empty says that the job declares no way in.
-func (e Exposure) Empty() bool { return len(e.Mapped)+len(e.Checks) == 0 }
+func (e Exposure) Empty() bool { return len(e.Mapped)+len(e.Checks)+len(e.Bypass) == 0 }
+
+// HasLabel says whether some port has that label, in any case.
+func (e Exposure) HasLabel(label string) bool {
+	_, has := e.Inside(label)
+	return has
+}
+
+// Inside is the port in the allocation that has a label. Until Nomad has chosen it, one from its range stands in.
+func (e Exposure) Inside(label string) (port uint16, has bool) {
+	const lastDynamic = 32000
+	at := slices.IndexFunc(e.Mapped, func(m MappedPort) bool { return strings.EqualFold(m.Label, label) })
+	if at < 0 {
+		return 0, false
+	}
+	return cmp.Or(e.Mapped[at].To, uint16(lastDynamic-1-at)), true
+}
 
 // NetworkMode is a group's, or empty.
 func (j Job) NetworkMode(group string) string {
@@ -76,7 +94,7 @@ func (g Group) ports() (ports []Port) {
 // Exposure reads a group's ports, services and checks. chosen are the ports of one of its allocations, or nil.
 func (j Job) Exposure(group string, chosen []Port) (e Exposure) {
 	g := j.group(group)
-	if chosen == nil {
+	if e.Bypass = j.Bypass(group); chosen == nil {
 		chosen = g.ports()
 	}
 	for _, port := range chosen {

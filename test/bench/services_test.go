@@ -152,7 +152,7 @@ func (r *serviceRig) requests(t *testing.T) {
 			way := (turn + turn/3) % 3
 			out := r.asCaller(t, wrk, "--threads=1", "--connections=16", "--duration=1s", "--latency", "http://"+ways[way]+"/")
 			require.NotContains(t, out, "Socket errors")
-			p99, err := time.ParseDuration(field(t, out, `99%\s+(\S+)`))
+			p99, err := time.ParseDuration(field(t, out, `(?m)^\s+99%\s+(\S+)`))
 			require.NoError(t, err)
 			rates[way] = append(rates[way], figure(t, out, `Requests/sec:\s+(\S+)`))
 			p99s[way].add(p99)

@@ -47,6 +47,7 @@ func TestEachAlertFiresAlone(t *testing.T) {
 		"NetreapEndpointsUnlabelled": {`netreap_label_lag_seconds`, "1", "90"},
 		"NetreapPolicyLag":           {`netreap_policy_lag_seconds`, "1", "90"},
 		"NetreapServices":            {"netreap_service_problems", "0", "1"},
+		"NetreapNotRecording":        {"netreap_flows_recording", "1", "0"},
 		"NetreapPolicyRefused":       {`netreap_policies_refused`, "0", "1"},
 		"NetreapNoLeader":            {`netreap_leader{cluster_name="default"}`, "1", "0"},
 		"NetreapRemovalsHeld":        {`netreap_removals_held{kind="nodes"}`, "0", "12"},

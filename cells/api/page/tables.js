@@ -27,11 +27,12 @@ export function showPolicies(cluster) {
     trouble: p.fault || p.refusals ? 3 : p.waiting ? 2 : p.idle ? 1 : 0,
     cells: () => [
       p.revision, p.rules, count(p.selects, "workload"),
-      [el("progress", { max: nodes || 1, value: p.enforcing }), ` ${p.enforcing} of ${count(nodes, "node")}`],
+      [el("progress", { max: p.nodes?.length ?? (nodes || 1), value: p.enforcing }), ` ${p.enforcing} of ${count(p.nodes?.length ?? nodes, "node")}`],
       [
         p.fault && !p.refusals && note("bad", p.fault),
         ...(p.refusals ?? []).map((r) => note("bad", `Refused on ${some(r.nodes)}, enforcing ${r.enforcing}: ${r.reason}`)),
         p.waiting && note("warn", `Not yet on ${p.waiting}`),
+        p.nodes && note("quiet", "It is in its job's meta, and only the nodes that run the job carry it"),
         p.idle && note("warn", "It selects no running workload"),
       ],
     ],

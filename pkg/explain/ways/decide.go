@@ -8,6 +8,7 @@ import (
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/checks"
+	"github.com/netreap/netreap/pkg/policy/portlabels"
 	"github.com/netreap/netreap/pkg/report"
 )
 
@@ -36,6 +37,9 @@ func (e end) seenFrom(node *Node) explain.Peer {
 	if e.Node != nil {
 		return nodeSeenFrom(node, e.Node)
 	}
+	if e.Name != "" {
+		return explain.Peer{Labels: []string{policy.LabelWorld, namePrefix + e.Name}}
+	}
 	return explain.Peer{Labels: e.Labels, Address: e.Address, DualStack: node != nil && node.DualStack}
 }
 
@@ -54,9 +58,11 @@ type question struct {
 	ingress  bool
 }
 
-// decide gives a workload's decision under the settings of its node. Other ends have no rules of their own.
+// decide gives a node's decision, or a workload's under the settings of its node. Other ends have no rules of their own.
 func (s *Site) decide(e end, q question) (explain.Decision, error) {
 	switch {
+	case e.Node != nil:
+		return s.byHostRules(e.Node, q), nil
 	case e.place == nil:
 		return explain.Decision{Allowed: true}, nil
 	case e.place.Node.Enforcement == report.EnforceNever:
@@ -74,8 +80,15 @@ func (s *Site) decide(e end, q question) (explain.Decision, error) {
 
 func (s *Site) byRules(e end, q question) (decision explain.Decision, err error) {
 	node := e.place.Node
+	if _, isName := nameIn(q.peer); isName {
+		return ask(s.subject(e.Labels), node, q), nil
+	}
 	var checked []uint16
+	var alike []portlabels.Workload
 	for _, place := range e.Places {
+		if place.Node == node && len(s.labelled) > 0 {
+			alike = append(alike, portlabels.Workload{Labels: e.Labels, Exposure: place.Exposure})
+		}
 		// Allocations with the same labels share the rule for their checks.
 		if place.Node == node && node.AllowChecks {
 			for _, check := range place.Checks {
@@ -83,11 +96,16 @@ func (s *Site) byRules(e end, q question) (decision explain.Decision, err error)
 			}
 		}
 	}
-	key := fmt.Sprint(e.Labels, node.Settings, checked, q.peer.Labels, q.peer.Address, q.port, q.protocol, q.ingress)
+	key := fmt.Sprint(e.Labels, node.Settings, checked, alike, q.peer.Labels, q.peer.Address, q.port, q.protocol, q.ingress)
 	if known, has := s.decided[key]; has {
 		return known, nil
 	}
 	engine := s.engine
+	for _, name := range s.labelled {
+		if resolved := portlabels.Resolve(s.policies[name], alike, policy.Newest()); len(resolved) > 0 && err == nil {
+			engine, err = engine.With(name, resolved)
+		}
+	}
 	with := func(setting string, rule policy.Rule) {
 		if rule.EndpointSelector = new(policy.Selector); err == nil {
 			engine, err = engine.WithSetting(setting, policy.Rules{rule})
@@ -113,6 +131,9 @@ func (s *Site) byRules(e end, q question) (decision explain.Decision, err error)
 	if node.Enforcement == report.EnforceAlways && !decision.Allowed && decision.Default() {
 		decision.Setting = always
 	}
+	if !decision.Allowed && decision.Default() {
+		decision.ClosedBy = engine.ClosedBy(explain.Peer{Labels: e.Labels}, q.ingress)
+	}
 	s.decided[key] = decision
 	return decision, nil
 }
@@ -120,12 +141,14 @@ func (s *Site) byRules(e end, q question) (decision explain.Decision, err error)
 // unknownAt says why an end's decision on a peer cannot be told, if so.
 func (s *Site) unknownAt(e end, peer explain.Peer) string {
 	if e.place == nil {
-		return s.firewalled(e.Node)
+		return s.unknownAtNode(e.Node, peer)
 	}
 	node, remote := e.place.Node, slices.Contains(peer.Labels, LabelRemoteNode)
 	switch isNode := remote || slices.Contains(peer.Labels, LabelHost); {
 	case node.Unknown != "":
 		return node.Unknown
+	case e.place.Bypass != "":
+		return "no policy for workloads governs all of the allocation, since " + e.place.Bypass
 	case e.place.Unread:
 		return "the operator on " + node.Name + " has yet to read the allocation from Nomad"
 	case e.place.Omitted:
@@ -147,7 +170,7 @@ func (s *Site) firewalled(nodes ...*Node) (why string) {
 			continue
 		}
 		if node.HostFirewall && (s.hostRules || node.Enforcement == report.EnforceAlways) {
-			why = cmp.Or(why, "the host firewall of "+node.Name+" has a say, and netreap does not judge rules with a nodeSelector")
+			why = cmp.Or(why, "the host firewall of "+node.Name+" has a say, which netreap judges only on a direct way to or from a node:NAME")
 		}
 		why = cmp.Or(why, node.Unknown)
 	}

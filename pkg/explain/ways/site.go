@@ -5,11 +5,13 @@
 package ways
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/judge"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/workload"
 )
@@ -19,7 +21,11 @@ type Node struct {
 	Name string
 	// Addresses are those by which other nodes know it.
 	Addresses []netip.Addr
+	// Labels are those by which nodeSelectors pick it. They are nil if it has not said.
+	Labels []string
 	report.Settings
+	// LockedOut says that it holds host rules back.
+	LockedOut bool
 	// Unknown says why nothing can be told of its verdicts, if so.
 	Unknown string
 }
@@ -41,14 +47,24 @@ type Party struct {
 	Places  []Place
 	Node    *Node
 	Address netip.Addr
+	// Name is set, with no Address, for a DNS name outside the cluster.
+	Name string
 }
 
 // Site answers for one set of policies. It is not safe for concurrent use.
 type Site struct {
-	engine *explain.Engine
-	nodes  []*Node
+	engine   *explain.Engine
+	policies map[string]policy.Rules
+	// judge and hostJudges are made when first needed.
+	judge      *judge.Judge
+	hostJudges map[*Node]*judge.Subject
+	// labelled names the policies that have port labels.
+	labelled []string
+	nodes    []*Node
 	// hostRules, namesNodes and namesRanges say that some rule has a nodeSelector, fromNodes or toNodes, or a CIDR.
 	hostRules, namesNodes, namesRanges bool
+	// namesOwnNodes says that some nodeSelector asks about a node's labels.
+	namesOwnNodes bool
 	// deniesWorldIPv4 says that some deny names that entity.
 	deniesWorldIPv4 bool
 	decided         map[string]explain.Decision
@@ -57,8 +73,13 @@ type Site struct {
 // NewSite loads policies, by name.
 func NewSite(policies map[string]policy.Rules, nodes []*Node) (*Site, error) {
 	engine, err := explain.New(policies)
-	s := &Site{engine: engine, nodes: nodes, decided: map[string]explain.Decision{}}
-	for _, rules := range policies {
+	s := &Site{engine: engine, policies: policies, hostJudges: map[*Node]*judge.Subject{}, nodes: nodes, decided: map[string]explain.Decision{}}
+	for _, name := range slices.Sorted(maps.Keys(policies)) {
+		rules := policies[name]
+		if slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.HasPortLabels() }) {
+			s.labelled = append(s.labelled, name)
+		}
+		s.namesOwnNodes = s.namesOwnNodes || len(rules.NodeKeys()) > 0
 		for _, rule := range rules {
 			s.hostRules = s.hostRules || rule.NodeSelector != nil
 			for _, e := range slices.Concat(rule.IngressDeny, rule.EgressDeny) {

@@ -51,7 +51,7 @@ type Way struct {
 func (s *Site) Between(from, to Party, port uint16, protocol string) ([]Way, error) {
 	var direct, mapped []Way
 	for _, destination := range endsOf(to) {
-		for _, source := range unlike(endsOf(from), destination.node()) {
+		for _, source := range s.unlike(endsOf(from), destination.node()) {
 			way, err := s.direct(source, destination, port, protocol)
 			if err != nil {
 				return nil, err
@@ -90,10 +90,10 @@ func endsOf(p Party) (ends []end) {
 }
 
 // unlike leaves out the sources that would fare as an earlier one does toward a destination on that node.
-func unlike(sources []end, destination *Node) []end {
+func (s *Site) unlike(sources []end, destination *Node) []end {
 	type kind struct {
 		report.Settings
-		unknown                         string
+		unknown, labels, bypass         string
 		beside, audit, isolated, unread bool
 	}
 	seen := map[kind]bool{}
@@ -102,7 +102,7 @@ func unlike(sources []end, destination *Node) []end {
 			return false
 		}
 		p := e.place
-		k := kind{p.Node.Settings, p.Node.Unknown, p.Node == destination, p.Audit, p.Isolated, p.Unread || p.Omitted}
+		k := kind{p.Node.Settings, p.Node.Unknown, fmt.Sprint(p.Node.Labels), p.Bypass, p.Node == destination, p.Audit, p.Isolated, p.Unread || p.Omitted}
 		before := seen[k]
 		seen[k] = true
 		return before
@@ -112,11 +112,16 @@ func unlike(sources []end, destination *Node) []end {
 func (s *Site) direct(source, destination end, port uint16, protocol string) (Way, error) {
 	egress := question{destination.seenFrom(source.node()), port, protocol, false}
 	ingress := question{source.seenFrom(destination.node()), port, protocol, true}
-	way, err := s.judge(Way{Via: Direct}, source, destination, egress, ingress)
+	if source.place != nil && destination.Node != nil && destination.Node != source.node() {
+		// It leaves with its node's address.
+		ingress.peer = nodeSeenFrom(destination.Node, source.node())
+	}
+	way, err := s.decideBoth(Way{Via: Direct}, source, destination, egress, ingress)
 	if p := destination.place; !way.Allowed && p != nil && p.Identity == 0 && p.Node.AllowChecks && slices.Contains(ingress.peer.Labels, LabelHost) &&
 		port >= firstDynamic && port <= lastDynamic && slices.ContainsFunc(p.Checks, func(c workload.CheckedPort) bool { return c.Port == 0 }) {
 		way.doubt("a check has a port that Nomad has yet to choose, and it may be this one")
 	}
+	way.doubt(s.cutTunnel(source, destination, way.Allowed))
 	for _, pair := range [][2]end{{source, destination}, {destination, source}} {
 		// A reserved label names a node by where the other end is.
 		if slices.Contains(pair[0].Labels, LabelHost) {
@@ -131,7 +136,7 @@ func (s *Site) direct(source, destination end, port uint16, protocol string) (Wa
 // mappings lists those that lead to the port. One whose number Nomad has yet to choose comes with each number that may fare differently.
 func (s *Site) mappings(source, destination end, port uint16, protocol string) (found []workload.MappedPort) {
 	onlyLabel := source.node() == nil && !source.Address.IsValid()
-	if destination.place == nil || onlyLabel || strings.EqualFold(protocol, "sctp") {
+	if destination.place == nil || onlyLabel || !strings.EqualFold(protocol, "tcp") && !strings.EqualFold(protocol, "udp") {
 		return nil
 	}
 	for _, m := range destination.place.Mapped {
@@ -162,7 +167,7 @@ func (s *Site) mapped(source, destination end, m workload.MappedPort, protocol s
 	if source.place != nil {
 		way.SourceSees = nameOf(egress.peer)
 	}
-	way, err := s.judge(way, source, destination, egress, ingress)
+	way, err := s.decideBoth(way, source, destination, egress, ingress)
 	way.doubt(s.firewalled(from, to))
 	for _, node := range []*Node{from, to} {
 		if node != nil && node.Unusual != "" {
@@ -185,7 +190,7 @@ func nameOf(peer explain.Peer) string {
 	return "the source"
 }
 
-func (s *Site) judge(way Way, source, destination end, egress, ingress question) (Way, error) {
+func (s *Site) decideBoth(way Way, source, destination end, egress, ingress question) (Way, error) {
 	if node := source.node(); node != nil {
 		way.FromNode = node.Name
 	}
@@ -196,6 +201,9 @@ func (s *Site) judge(way Way, source, destination end, egress, ingress question)
 	way.Egress, errEgress = s.decide(source, egress)
 	way.Ingress, errIngress = s.decide(destination, ingress)
 	way.Allowed = way.Verdict.Allowed()
+	if way.Egress.Unknown != "" && way.Ingress.Allowed || way.Ingress.Unknown != "" && (way.Egress.Allowed || way.Egress.Unknown != "") {
+		way.doubt(cmp.Or(way.Egress.Unknown, way.Ingress.Unknown))
+	}
 	way.doubt(cmp.Or(s.unknownAt(source, egress.peer), s.unknownAt(destination, ingress.peer)))
 	return way, errors.Join(errEgress, errIngress)
 }

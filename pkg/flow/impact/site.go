@@ -31,6 +31,7 @@ type Site struct {
 	Groups map[flow.End]*Group
 
 	layout    *overview.Layout
+	workloads []overview.Workload
 	dualStack bool
 }
 
@@ -60,7 +61,7 @@ type Variant struct {
 
 // NewSite takes the workloads that run or are between runs.
 func NewSite(recorded *flow.Cluster, workloads []overview.Workload, layout *overview.Layout, now time.Time) *Site {
-	s := &Site{Records: flow.Merge(recorded.Nodes, now), Groups: map[flow.End]*Group{}, layout: layout}
+	s := &Site{Records: flow.Merge(recorded.Nodes, now), Groups: map[flow.End]*Group{}, layout: layout, workloads: workloads}
 	s.dualStack = slices.ContainsFunc(layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
 	places := map[*Group][]ways.Place{}
 	for _, w := range workloads {

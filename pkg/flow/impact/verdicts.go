@@ -4,6 +4,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/flow"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
@@ -19,7 +20,7 @@ type Verdicts struct {
 
 // Under takes policies by name.
 func (s *Site) Under(policies map[string]policy.Rules) *Verdicts {
-	return &Verdicts{s, judge.New(policies), map[*Group][]*judge.Subject{}}
+	return &Verdicts{s, judge.New(s.layout.AsEnforced(policies, s.workloads)), map[*Group][]*judge.Subject{}}
 }
 
 // Subjects has one for each of the group's Variants.
@@ -237,8 +238,17 @@ func (v *Verdicts) Unused(since time.Time, only func(flow.End) bool) []Unused {
 			}
 		}
 	}
-	unused := []Unused{}
-	for _, e := range v.judge.Entries() {
+	// An entry with port labels comes again for each workload that has such a port, and is used if any of those is.
+	unused, entries, copies, used := []Unused{}, v.judge.Entries(), map[explain.Origin]int{}, map[explain.Origin]bool{}
+	for _, e := range entries {
+		_, _, whole := e.Unused()
+		copies[e.Origin], used[e.Origin] = copies[e.Origin]+1, used[e.Origin] || !whole
+	}
+	for _, e := range entries {
+		if copies[e.Origin] > 1 && used[e.Origin] {
+			continue
+		}
+		used[e.Origin] = true
 		if peers, ports, whole := e.Unused(); !e.Denies() && len(peers)+len(ports) > 0 && (only == nil || governing[e]) {
 			unused = append(unused, Unused{e.Policy, e.Rule, e.Section, e.Entry, whole, peers, ports})
 		}

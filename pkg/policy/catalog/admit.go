@@ -95,7 +95,9 @@ type Listing struct {
 	Rules    int      `json:"rules"`
 	State    Validity `json:"state"`
 	Fault    string   `json:"fault,omitempty"`
-	Value    string   `json:"value,omitempty"`
+	// Warning is about a valid rule that does not do what it says.
+	Warning string `json:"warning,omitempty"`
+	Value   string `json:"value,omitempty"`
 }
 
 // Describe judges a stored policy.
@@ -109,6 +111,8 @@ func (p *Policies) Describe(name string, entry store.Entry) Listing {
 		l.State, l.Fault = invalid, err.Error()
 	} else if fault != nil {
 		l.State, l.Fault = legacy, fault.Error()
+	} else if void, found := parsed.Rules.VoidAnywhere(); found {
+		l.Warning = void.Cause
 	}
 	return l
 }

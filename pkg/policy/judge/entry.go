@@ -18,7 +18,8 @@ import (
 // Entry is one allow or deny.
 type Entry struct {
 	explain.Origin
-	closes bool
+	// closes says that its rule turns on default-deny, and ranges that it has a CIDR.
+	closes, ranges bool
 	// With no ports it is about all.
 	peers []peerPart
 	ports []portPart
@@ -49,6 +50,7 @@ func (e *Entry) Denies() bool { return strings.HasSuffix(e.Section, "Deny") }
 
 func newEntry(origin explain.Origin, written policy.Entry) *Entry {
 	e := &Entry{Origin: origin}
+	e.Authenticated = written.Authentication != nil && written.Authentication.Mode != "disabled"
 	for _, rule := range written.ToPorts {
 		e.addPorts(rule)
 	}
@@ -73,7 +75,12 @@ func newEntry(origin explain.Origin, written policy.Entry) *Entry {
 
 func (e *Entry) addPorts(rule policy.PortRule) {
 	for _, port := range rule.Ports {
-		number, _ := strconv.ParseUint(port.Port, 0, 16) // Narrow has taken out the named ones.
+		number, err := strconv.ParseUint(cmp.Or(port.Port, "0"), 0, 16)
+		if err != nil {
+			// A label has a rule of its own for each workload.
+			e.ports = append(e.ports, portPart{protocol: "none", used: true})
+			continue
+		}
 		part := portPart{protocol: strings.ToUpper(port.Protocol), first: uint16(number), last: max(uint16(number), uint16(port.EndPort))}
 		if part.protocol == "ANY" {
 			part.protocol = ""
@@ -86,7 +93,7 @@ func (e *Entry) addPorts(rule policy.PortRule) {
 	e.Proxied = e.Proxied || rule.Rules != nil || rule.TerminatingTLS != nil || rule.OriginatingTLS != nil || len(rule.ServerNames) > 0
 	if rule.Rules != nil {
 		for _, name := range rule.Rules.DNS {
-			e.lookups = append(e.lookups, nameMatcher(name))
+			e.lookups = append(e.lookups, NameMatcher(name))
 		}
 	}
 }
@@ -111,20 +118,21 @@ func (e *Entry) addPeers(w policy.Entry) {
 	for _, cidr := range slices.Concat(w.FromCIDR, w.ToCIDR) {
 		ranges = append(ranges, policy.CIDRRule{CIDR: cidr})
 	}
+	e.ranges = len(ranges) > 0
 	for _, r := range ranges {
 		e.addPeer(string(r.CIDR), rangeMatcher(r))
 	}
 	for _, name := range w.ToFQDNs {
-		matches := nameMatcher(name)
+		matches := NameMatcher(name)
 		e.addPeer(cmp.Or(name.MatchName, name.MatchPattern), func(p *Peer) bool { return p.Name != "" && matches(p.Name) })
 		e.peers[len(e.peers)-1].byName = true
 	}
 }
 
 func rangeMatcher(r policy.CIDRRule) func(*Peer) bool {
-	within, except := prefixOf(r.CIDR), make([]netip.Prefix, len(r.Except))
+	within, except := r.CIDR.Prefix(), make([]netip.Prefix, len(r.Except))
 	for i, cidr := range r.Except {
-		except[i] = prefixOf(cidr)
+		except[i] = cidr.Prefix()
 	}
 	return func(p *Peer) bool {
 		if !p.Address.IsValid() {
@@ -134,17 +142,8 @@ func rangeMatcher(r policy.CIDRRule) func(*Peer) bool {
 	}
 }
 
-// prefixOf takes a range or an address that has passed validation.
-func prefixOf(cidr policy.CIDR) netip.Prefix {
-	if address, err := netip.ParseAddr(string(cidr)); err == nil {
-		return netip.PrefixFrom(address, address.BitLen())
-	}
-	prefix, _ := netip.ParsePrefix(string(cidr))
-	return prefix
-}
-
-// nameMatcher takes names in lower case, with no final dot.
-func nameMatcher(name policy.FQDN) func(string) bool {
+// NameMatcher returns a function that takes names in lower case, with no final dot.
+func NameMatcher(name policy.FQDN) func(string) bool {
 	if name.MatchName != "" {
 		wanted := strings.ToLower(strings.TrimSuffix(name.MatchName, "."))
 		return func(name string) bool { return name == wanted }

@@ -5,6 +5,7 @@
 package judge
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -43,7 +44,7 @@ func New(policies map[string]policy.Rules) *Judge {
 		}
 		for i := range rules {
 			if rules[i].EndpointSelector != nil {
-				j.add(&rule{policy: name, index: i, written: &rules[i], subject: newSelector(*rules[i].EndpointSelector)})
+				j.add(&rule{policy: name, index: *cmp.Or(rules[i].StandsFor, &i), written: &rules[i], subject: newSelector(*rules[i].EndpointSelector)})
 			}
 		}
 	}
@@ -225,3 +226,12 @@ func (s *Subject) Edges(ingress bool, first, last uint16) []uint16 {
 
 // Allows lists the subject's, in both directions.
 func (s *Subject) Allows() []*Entry { return slices.Concat(s.ingress.allows, s.egress.allows) }
+
+// NamesRanges says whether some allow, or some deny, of that direction has a CIDR.
+func (s *Subject) NamesRanges(ingress, deny bool) bool {
+	entries := s.direction(ingress).allows
+	if deny {
+		entries = s.direction(ingress).denies
+	}
+	return slices.ContainsFunc(entries, func(e *Entry) bool { return e.ranges })
+}

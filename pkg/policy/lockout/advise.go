@@ -2,6 +2,7 @@ package lockout
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -44,12 +45,32 @@ func Advise(before, after Set, needs ...Need) map[string][]string {
 
 // foresee blames the changed policies by which a node would lose the need.
 func foresee(before, after Set, need Need) []Refusal {
-	site := Site{Needs: []Need{need}, Labels: []string{policy.LabelHost}, Agent: policy.Newest()}
-	// Nodes have refused what was stored before, if that cut them off too.
-	enforced, _ := site.Admit(nil, before)
-	_, refusals := site.Admit(enforced, after)
+	var blamed []Refusal
 	changed := before.Differing(after)
-	return slices.DeleteFunc(refusals, func(r Refusal) bool { return !slices.Contains(changed, r.ID) })
+	for _, labels := range kindsOfNode(after) {
+		site := Site{Needs: []Need{need}, Labels: append(labels, policy.LabelHost), Agent: policy.Newest()}
+		// Nodes have refused what was stored before, if that cut them off too.
+		enforced, _ := site.Admit(nil, before)
+		_, refusals := site.Admit(enforced, after)
+		earlier := blamed
+		blamed = append(blamed, slices.DeleteFunc(refusals, func(r Refusal) bool {
+			return !slices.Contains(changed, r.ID) || slices.ContainsFunc(earlier, func(other Refusal) bool { return other.ID == r.ID })
+		})...)
+	}
+	return blamed
+}
+
+// kindsOfNode has the labels of one node that no nodeSelector names, and of one for each that names some.
+func kindsOfNode(set Set) [][]string {
+	kinds := [][]string{nil}
+	for _, id := range slices.Sorted(maps.Keys(set)) {
+		for _, rule := range decode(set[id]) {
+			if labels := rule.NodeSelector.Example(); !slices.ContainsFunc(kinds, func(kind []string) bool { return slices.Equal(kind, labels) }) {
+				kinds = append(kinds, labels)
+			}
+		}
+	}
+	return kinds
 }
 
 // tunnels is VXLAN or Geneve between nodes, at Cilium's default ports.

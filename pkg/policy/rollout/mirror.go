@@ -23,6 +23,10 @@ type variables struct {
 
 // areIn says whether the mirror of their namespace has each variable in question as it was listed, or as it was written later.
 func (v variables) areIn(ctx context.Context, mirror map[string]store.Entry) (bool, error) {
+	return v.areAmong(ctx, variablesOf(mirror))
+}
+
+func variablesOf(mirror map[string]store.Entry) map[string]report.Variable {
 	mirrored := make(map[string]report.Variable, len(mirror))
 	for name, entry := range mirror {
 		var variable report.Variable
@@ -30,6 +34,10 @@ func (v variables) areIn(ctx context.Context, mirror map[string]store.Entry) (bo
 			mirrored[name] = variable
 		}
 	}
+	return mirrored
+}
+
+func (v variables) areAmong(ctx context.Context, mirrored map[string]report.Variable) (bool, error) {
 	names := slices.Collect(maps.Keys(v.stored))
 	if v.plan != nil {
 		names = v.plan.Names()

@@ -1,4 +1,4 @@
-package manage
+package offline
 
 import (
 	"fmt"
@@ -10,12 +10,9 @@ import (
 	"github.com/netreap/netreap/operator/cli"
 )
 
-// PolicyFiles returns the path of each policy in files and folders, by the name that apply would give it.
-func PolicyFiles(paths []string) (map[string]string, error) { return policyFiles(paths, "") }
-
-// policyFiles returns the path of each policy by its name: the path within the
+// PolicyFiles returns the path of each policy by its name: the path within the
 // folder that was given, or a lone file's base name, less the extension.
-func policyFiles(paths []string, name string) (map[string]string, error) {
+func PolicyFiles(paths []string, name string) (map[string]string, error) {
 	files := map[string]string{}
 	if name != "" {
 		if len(paths) != 1 {
@@ -33,7 +30,12 @@ func policyFiles(paths []string, name string) (map[string]string, error) {
 			return nil, err
 		}
 		if info.IsDir() {
-			err = addFolder(files, path, "")
+			err = walk(path, "", func(path, within string) error {
+				if name, isPolicy := cutExtension(within); isPolicy {
+					return addFile(files, path, name)
+				}
+				return nil
+			})
 		} else {
 			name, _ := cutExtension(filepath.Base(path))
 			err = addFile(files, path, name)
@@ -63,8 +65,37 @@ func addFile(files map[string]string, path, name string) error {
 	return nil
 }
 
-// addFolder skips hidden names, and follows links: to skip one would prune what lies behind it.
-func addFolder(files map[string]string, folder, prefix string) error {
+// isHCL says whether a file's name is that of a job in HCL. Other .hcl files may hold variables or ACLs.
+func isHCL(file string) bool {
+	return strings.HasSuffix(strings.TrimSuffix(strings.ToLower(file), ".hcl"), ".nomad")
+}
+
+// expand replaces each folder with those of its files whose names are wanted, of which it must have one.
+func expand(paths []string, kinds string, wanted func(file string) bool) (files []string, err error) {
+	for _, path := range paths {
+		if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
+			// Whoever reads it reports the error.
+			files = append(files, path)
+			continue
+		}
+		before := len(files)
+		err := walk(path, "", func(path, _ string) error {
+			if wanted(path) {
+				files = append(files, path)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		} else if len(files) == before {
+			return nil, cli.Usagef("%s has no %s file", cli.Text(path), kinds)
+		}
+	}
+	return files, nil
+}
+
+// walk skips hidden names, and follows links: to skip one would prune what lies behind it.
+func walk(folder, prefix string, visit func(path, within string) error) error {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
 		return err
@@ -75,13 +106,10 @@ func addFolder(files map[string]string, folder, prefix string) error {
 		}
 		path := filepath.Join(folder, entry.Name())
 		info, err := os.Stat(path)
-		if err != nil {
-			return err
-		}
-		if name, isPolicy := cutExtension(entry.Name()); info.IsDir() {
-			err = addFolder(files, path, prefix+entry.Name()+"/")
-		} else if isPolicy {
-			err = addFile(files, path, prefix+name)
+		if err == nil && info.IsDir() {
+			err = walk(path, prefix+entry.Name()+"/", visit)
+		} else if err == nil {
+			err = visit(path, prefix+entry.Name())
 		}
 		if err != nil {
 			return err

@@ -1,0 +1,259 @@
+package inspect
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/pkg/explain/ways"
+	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/expect"
+	"github.com/netreap/netreap/pkg/workload"
+)
+
+// The words of a test file that stand for many.
+const (
+	everything, everyNode, outside = "*", nodePrefix + "*", "outside"
+	anyPort                        = "any"
+)
+
+// unnamed is the name of a job, group or namespace that does not exist yet. No selector can have it.
+const unnamed = "(any other)"
+
+// addIdle lets names mean the jobs that are between runs.
+func (c *cast) addIdle(idle []overview.Workload) (err error) {
+	for _, w := range idle {
+		if c.running = append(c.running, w); w.Own != nil && err == nil {
+			c.policies[w.Own.Name()], err = policy.Decode(w.Own.Rules)
+		}
+	}
+	if err == nil {
+		c.site, err = ways.NewSite(c.policies, c.layout.Nodes)
+	}
+	return err
+}
+
+// member is a party that a word stands for.
+type member struct {
+	party
+	// wild says that the word stands for many.
+	wild bool
+}
+
+// test shows each connection that a test stands for to visit.
+func (c *cast) test(cmd *cobra.Command, t expect.Test, visit func(connection)) error {
+	sources, err := c.members(cmd, "from", t.From, t.FromExcept, !t.Allowed)
+	if err != nil {
+		return err
+	}
+	ports, err := parseSpans(t)
+	if err != nil {
+		return err
+	}
+	var direct []expect.Word
+	for _, word := range t.To {
+		if strings.ContainsAny(word.Text, "/*") || word.Text == outside || (&side{name: word.Text}).asService(party{}) == nil && !isPlain(word.Text) {
+			direct = append(direct, word)
+		} else if err := c.testService(cmd, t, word, sources, ports, visit); err != nil {
+			return fmt.Errorf("line %d: %w", word.Line, err)
+		}
+	}
+	destinations, err := c.members(cmd, "to", direct, t.ToExcept, !t.Allowed)
+	if err == nil && len(direct) > 0 && len(t.Ports) == 0 && t.Allowed {
+		err = fmt.Errorf("line %d: give the port that must be allowed, or port: %s", t.Line, anyPort)
+	}
+	if err != nil {
+		return err
+	}
+	for _, source := range sources {
+		for _, destination := range destinations {
+			if (source.wild || destination.wild) && (source.sameAs(destination.party) || source.isOutside() && destination.isOutside()) {
+				continue
+			}
+			if err := c.testPair(cmd, t, source.party, destination, ports, visit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// isPlain says whether a word can only be the short name of a service.
+func isPlain(word string) bool { return !strings.ContainsAny(word, ".:/") }
+
+func (p party) isOutside() bool { return p.end.Address.IsValid() || p.end.Name != "" }
+
+func (p party) sameAs(other party) bool {
+	return p.end.Node == other.end.Node && p.end.Address == other.end.Address && p.end.Name == other.end.Name && slices.Equal(p.Labels, other.Labels)
+}
+
+// testPair stops at the first wrong port of a range.
+func (c *cast) testPair(cmd *cobra.Command, t expect.Test, source party, destination member, ports []span, visit func(connection)) error {
+	for _, s := range ports {
+	questions:
+		for _, q := range s.questions(c.site, source, destination.party) {
+			targets := c.aim(destination.party, q)
+			if len(targets) == 0 && !destination.wild {
+				return fmt.Errorf("line %d: %s is not known to have a port with the label %q", s.line, destination.Name, q.label)
+			}
+			found, err := c.connections(cmd, source, targets, false)
+			if err != nil {
+				return err
+			}
+			if !t.Allowed && !destination.wild {
+				c.warnOfNames(cmd, found)
+			}
+			for _, one := range found {
+				if visit(one); one.Unsettled || one.Allowed != t.Allowed {
+					break questions
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// testService leaves the look-up out of a denial: whoever knows the address needs none.
+func (c *cast) testService(cmd *cobra.Command, t expect.Test, word expect.Word, sources []member, ports []span, visit func(connection)) error {
+	for _, source := range sources {
+		to := &side{flag: "to", name: word.Text}
+		if to.service = to.asService(source.party); to.service == nil {
+			return fmt.Errorf("to %q: give NS/JOB, or the full name of a service, such as %[1]s.default.service.nomad", word.Text)
+		}
+		for _, s := range ports {
+			if s.last != 0 && len(t.Ports) > 0 {
+				return fmt.Errorf("for %s, give one of its ports, or none", to.service)
+			} else if s.last != 0 {
+				s.question = question{protocol: "tcp", via: s.via}
+			}
+			targets, err := c.targets(cmd, to, &s.question)
+			if err != nil {
+				return err
+			}
+			targets = slices.DeleteFunc(targets, func(t target) bool { return source.wild && source.sameAs(t.party) })
+			found, err := c.connections(cmd, source.party, targets, t.Allowed)
+			if err != nil {
+				return err
+			}
+			for _, one := range found {
+				visit(one)
+			}
+		}
+	}
+	return nil
+}
+
+// members finds what the words stand for. With future, the wildcards also stand for jobs that do not exist yet.
+func (c *cast) members(cmd *cobra.Command, field string, words, except []expect.Word, future bool) (all []member, err error) {
+	var excepted []member
+	if len(except) > 0 {
+		if excepted, err = c.members(cmd, field, except, nil, future); err != nil {
+			return nil, err
+		}
+	}
+	for _, word := range words {
+		parties, wild, err := c.expand(cmd, &side{flag: field, name: word.Text}, future)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", word.Line, err)
+		}
+		for _, p := range parties {
+			if same := func(m member) bool { return m.sameAs(p) }; !slices.ContainsFunc(excepted, same) && !slices.ContainsFunc(all, same) {
+				all = append(all, member{p, wild})
+			}
+		}
+	}
+	return all, nil
+}
+
+func (c *cast) expand(cmd *cobra.Command, s *side, future bool) (parties []party, wild bool, err error) {
+	switch namespace, isNamespace := strings.CutSuffix(s.name, "/*"); {
+	case s.name == everything:
+		return slices.Concat(c.jobsIn("*", future), c.allNodes(), c.outsiders(s.flag == "to")), true, nil
+	case s.name == everyNode:
+		return c.allNodes(), true, nil
+	case s.name == outside:
+		return c.outsiders(s.flag == "to"), true, nil
+	case isNamespace:
+		if len(c.jobsIn(namespace, false)) == 0 {
+			return nil, true, fmt.Errorf("%s: %q matches no job%s", s.flag, s.name, nearest(slices.Concat(c.planned, c.running), namespace))
+		}
+		return c.jobsIn(namespace, future), true, nil
+	}
+	if err = s.check(); err == nil {
+		parties, err = c.find(cmd, s)
+	}
+	if err == nil && s.flag == "to" {
+		err = c.refuseServiceAddress(cmd, s)
+	}
+	return parties, false, err
+}
+
+// jobsIn takes "*" for every namespace. A job's file counts in place of what runs.
+func (c *cast) jobsIn(namespace string, future bool) (parties []party) {
+	known := slices.DeleteFunc(slices.Clone(c.running), func(w overview.Workload) bool {
+		job, _ := workload.JobOf(w.Labels)
+		return slices.ContainsFunc(c.jobs, func(j workload.Job) bool { return j.Namespace+"/"+j.ID == job })
+	})
+	known = slices.DeleteFunc(append(known, c.planned...), func(w overview.Workload) bool { return namespace != "*" && w.Namespace != namespace })
+	namespaces := map[string]bool{}
+	for _, w := range known {
+		parties, namespaces[w.Namespace] = append(parties, c.workload(w.NameAmong(known), w)), true
+	}
+	if !future {
+		return parties
+	}
+	if namespace == "*" {
+		namespaces[unnamed] = true
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
+		parties = append(parties, c.workload(namespace+"/"+unnamed, overview.Workload{Labels: labelsOfName([]string{namespace, unnamed, unnamed})}))
+	}
+	return parties
+}
+
+func (c *cast) allNodes() (parties []party) {
+	nodes := c.layout.Nodes
+	if len(nodes) == 0 {
+		nodes = c.anywhere
+	}
+	for _, node := range nodes {
+		parties = append(parties, party{Name: nodePrefix + node.Name, Node: node.Name, end: ways.Party{Node: node}})
+	}
+	return parties
+}
+
+// outsiders has an address from each stretch that the CIDR rules tell apart, and with names one for each toFQDNs.
+func (c *cast) outsiders(names bool) (parties []party) {
+	addresses := map[netip.Addr]bool{netip.MustParseAddr("203.0.113.1"): true}
+	dualStack := slices.ContainsFunc(c.layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
+	addresses[netip.MustParseAddr("2001:db8::1")] = dualStack
+	hosts := map[string]bool{}
+	for _, rules := range c.policies {
+		for _, address := range rules.AddressEdges() {
+			addresses[address] = address.Is4() || dualStack
+		}
+		for _, rule := range rules {
+			for _, e := range rule.Egress {
+				for _, name := range e.ToFQDNs {
+					hosts[strings.NewReplacer("**", "any", "*", "any").Replace(strings.ToLower(strings.TrimSuffix(name.MatchName+name.MatchPattern, ".")))] = true
+				}
+			}
+		}
+	}
+	for _, address := range slices.SortedFunc(maps.Keys(addresses), netip.Addr.Compare) {
+		if addresses[address] {
+			parties = append(parties, party{Name: address.String(), Address: address, end: ways.Party{Address: address}})
+		}
+	}
+	for _, host := range slices.Sorted(maps.Keys(hosts)) {
+		if names {
+			parties = append(parties, party{Name: host, end: ways.Party{Name: host}})
+		}
+	}
+	return parties
+}

@@ -1,0 +1,106 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/netreap/netreap/pkg/explain/ways"
+)
+
+// question is a connection's port, and the one kind of way to it that counts, if not all do.
+type question struct {
+	// port is a type for ICMP. It is 0 while only the label is known.
+	port            uint16
+	label, protocol string
+	via             ways.Via
+}
+
+// echoes are the types of a ping.
+var echoes = map[string]uint16{"icmp": 8, "icmpv6": 128}
+
+func parsePort(text string) (question, error) {
+	name, protocol, _ := strings.Cut(strings.ToLower(text), "/")
+	if echo := echoes[name]; echo != 0 && protocol == "" {
+		return question{port: echo, protocol: name}, nil
+	}
+	q, bits := question{protocol: cmp.Or(protocol, "tcp")}, 16
+	if echoes[protocol] != 0 {
+		bits = 8
+	}
+	number, err := strconv.ParseUint(name, 10, bits)
+	switch transports := []string{"tcp", "udp", "sctp"}; {
+	case bits == 16 && !slices.Contains(transports, q.protocol):
+	case err == nil && number > 0:
+		q.port = uint16(number)
+		return q, nil
+	case bits == 16 && strings.Trim(name, "0123456789-+ ") != "" && !slices.Contains(transports, name):
+		q.label = name
+		return q, nil
+	}
+	return q, fmt.Errorf("%q: give 1 to 65535 or a port's label, with /tcp, /udp or /sctp; or icmp, icmpv6, or a type from 1 to 255 before /icmp", text)
+}
+
+func (q question) String() string {
+	if q.port == 0 {
+		return q.label + "/" + q.protocol
+	}
+	return fmt.Sprintf("%d/%s", q.port, q.protocol)
+}
+
+// takes says whether a way to the destination is among those asked about.
+func (q question) takes(w ways.Way, destination party) bool {
+	if destination.through != 0 && (w.Via != ways.Mapped || w.Mapping.Port != destination.through || w.ToNode != destination.Node) {
+		return false
+	}
+	return q.via == "" || q.via == w.Via
+}
+
+// target is where a connection ends up, and on which port.
+type target struct {
+	party
+	question
+}
+
+// targets finds what is behind the destination. For a service it fills in the port, if none was given.
+func (c *cast) targets(cmd *cobra.Command, to *side, q *question) (targets []target, err error) {
+	if to.service != nil {
+		return c.instancesOf(cmd, to, q)
+	}
+	parties, err := c.find(cmd, to)
+	if err == nil {
+		err = c.refuseServiceAddress(cmd, to)
+	}
+	for _, p := range parties {
+		targets = append(targets, c.aim(p, *q)...)
+	}
+	if err == nil && len(targets) == 0 {
+		err = fmt.Errorf("%s is not known to have a port with the label %q", parties[0].Name, q.label)
+	}
+	return targets, err
+}
+
+// aim has one target for each number that a label stands for, and none for a party without that label.
+func (c *cast) aim(p party, q question) (targets []target) {
+	if q.label == "" {
+		p, q = c.behind(p, q)
+		return []target{{p, q}}
+	}
+	for _, place := range p.end.Places {
+		port, has := place.Inside(q.label)
+		if !has {
+			continue
+		}
+		at := slices.IndexFunc(targets, func(t target) bool { return t.port == port })
+		if at < 0 {
+			at, targets = len(targets), append(targets, target{p, q})
+			targets[at].port, targets[at].end.Places = port, nil
+		}
+		targets[at].end.Places = append(targets[at].end.Places, place)
+	}
+	return targets
+}

@@ -1,0 +1,30 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+)
+
+// AddressEdges lists the addresses at which a range of the rules begins, and those just after one ends.
+func (rs Rules) AddressEdges() (edges []netip.Addr) {
+	for _, rule := range rs {
+		for _, e := range slices.Concat(rule.Ingress, rule.IngressDeny, rule.Egress, rule.EgressDeny) {
+			ranges := slices.Concat(e.FromCIDR, e.ToCIDR)
+			for _, set := range slices.Concat(e.FromCIDRSet, e.ToCIDRSet) {
+				ranges = append(append(ranges, set.CIDR), set.Except...)
+			}
+			for _, text := range ranges {
+				prefix, err := netip.ParsePrefix(string(text))
+				if address, lone := netip.ParseAddr(string(text)); lone == nil {
+					prefix, err = address.Prefix(address.BitLen())
+				}
+				if err == nil {
+					edges = append(edges, prefix.Masked().Addr(), netipx.PrefixLastIP(prefix).Next())
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(edges, func(a netip.Addr) bool { return !a.IsValid() })
+}

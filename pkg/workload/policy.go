@@ -1,0 +1,76 @@
+package workload
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// KeyPolicy is that of the label by which a group's own policy selects it. The value is a hash of the group's name and the policy's text.
+const KeyPolicy = "nomad.policy"
+
+// MetaPolicy is the meta entry that holds a group's own policy. MetaPlainPolicy means the same: a meta block in HCL takes no dot in a key.
+const (
+	MetaPolicy      = "netreap.policy"
+	MetaPlainPolicy = "netreap_policy"
+)
+
+// ErrBadPolicy is an allocation whose own policy cannot be enforced, and that must therefore not start.
+var ErrBadPolicy = errors.New("its meta " + MetaPolicy + " cannot be enforced")
+
+func isPolicyKey(key string) bool { return key == MetaPolicy || key == MetaPlainPolicy }
+
+// OwnPolicy is the text of a group's own policy, or else its job's.
+type OwnPolicy struct {
+	Text string
+	// OfJob says that the job has it, for all its groups that have none of their own.
+	OfJob bool
+	// Hash is the value of the label KeyPolicy.
+	Hash string
+}
+
+// OwnPolicy is false for a group that has none. A policy in a place where it would be overlooked is an error.
+func (j Job) OwnPolicy(group string) (own OwnPolicy, has bool, err error) {
+	g := j.group(group)
+	for _, task := range g.Tasks {
+		if _, dotted := task.Meta[MetaPolicy]; dotted || task.Meta[MetaPlainPolicy] != "" {
+			return own, true, fmt.Errorf("%w: it is on the task %q, and belongs on the group or the job", ErrBadPolicy, task.Name)
+		}
+	}
+	for i, meta := range []map[string]string{g.Meta, j.Meta} {
+		dotted, hasDotted := meta[MetaPolicy]
+		plain, hasPlain := meta[MetaPlainPolicy]
+		if hasDotted && hasPlain {
+			return own, true, fmt.Errorf("%w: %s means the same, so give only one", ErrBadPolicy, MetaPlainPolicy)
+		} else if hasDotted || hasPlain {
+			sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s", j.Namespace, cmp.Or(j.ParentID, j.ID), group, dotted+plain))
+			return OwnPolicy{dotted + plain, i == 1, fmt.Sprintf("%x", sum[:16])}, true, nil
+		}
+	}
+	return own, false, nil
+}
+
+// PolicyHash is the value of the label KeyPolicy among those, or empty.
+func PolicyHash(labels []string) string {
+	for _, label := range labels {
+		if hash, found := strings.CutPrefix(label, SourceNetreap+":"+KeyPolicy+"="); found {
+			return hash
+		}
+	}
+	return ""
+}
+
+// Namespaces is the value of --job-policies: empty for none, "*" for all, or names with commas.
+type Namespaces string
+
+// On says whether any namespace is among them. An environment variable may say "false" or "true".
+func (n Namespaces) On() bool { return n != "" && n != "false" }
+
+// Has says whether that one is.
+func (n Namespaces) Has(namespace string) bool {
+	names := strings.Split(strings.ReplaceAll(string(n), " ", ""), ",")
+	return n.On() && (n == "true" || slices.Contains(names, "*") || slices.Contains(names, namespace))
+}
