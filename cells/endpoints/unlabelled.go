@@ -78,6 +78,9 @@ func (u *unlabelled) look(ctx context.Context) {
 		if waits[row.ContainerID] = w; w.fault.Kind != "" {
 			faults = append(faults, w.fault)
 		}
+		if fault, found := u.labeller.ignoredPolicy(row.ContainerID); found && !slices.Contains(faults, fault) {
+			faults = append(faults, fault)
+		}
 	}
 	u.waits = waits
 	u.report.SetFaults("labels", faults...)
@@ -144,4 +147,18 @@ func whyUnlabelled(e agentapi.Endpoint, failure error) (cause, remedy string) {
 		return state + "the agent has not confirmed a full set of policies, without which labels would leave it open", "mend what `netreap status` says of the policies"
 	}
 	return state + "the operator has not been able to read it from Nomad and label it", "see the operator's log, and run `netreap doctor` on the node"
+}
+
+// ignoredPolicy finds an allocation whose author takes it to be closed, while the operator runs without --job-policies.
+func (l *Labeller) ignoredPolicy(allocationID string) (report.Fault, bool) {
+	run, running, _ := l.agent.Get()
+	allocation, known := l.node.Known(allocationID)
+	if !running || run.JobPolicies.On() || !known {
+		return report.Fault{}, false
+	}
+	_, has, err := allocation.Job.OwnPolicy(allocation.TaskGroup)
+	return report.Fault{
+		Kind: report.FaultRuleVoid, Subject: "job " + allocation.Namespace + "/" + allocation.Job.ID,
+		Cause: "its meta " + workload.MetaPolicy + " is not enforced", Remedy: "give every operator --job-policies, or take the entry out of the job",
+	}, has && err == nil
 }

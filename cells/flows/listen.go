@@ -80,8 +80,8 @@ func (f *Flows) see(s record.Sighting) {
 	if s.Side == flow.Egress && !s.From.IsEndpoint() || s.Side == flow.Ingress && !s.To.IsEndpoint() {
 		return
 	}
-	if s.To == record.Outside && s.Name == "" {
-		s.Name = f.names.Of(s.Client.Addr(), s.Server.Addr())
+	if s.To == record.Outside {
+		f.names.Name(&s)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -83,10 +83,13 @@ func (f *Flows) readSockets(ctx context.Context) error {
 		return err
 	}
 	known := parties{client: f.in.Client}
-	for _, s := range sightings {
-		if s.From, s.To, err = known.both(ctx, identities[s.Client.Addr()], identities[s.Server.Addr()]); err != nil {
+	for i, s := range sightings {
+		if sightings[i].From, sightings[i].To, err = known.both(ctx, identities[s.Client.Addr()], identities[s.Server.Addr()]); err != nil {
 			return err
 		}
+	}
+	record.FindCallers(sightings)
+	for _, s := range sightings {
 		f.see(s)
 	}
 	return nil

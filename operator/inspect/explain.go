@@ -87,7 +87,7 @@ func explainCommand() *cobra.Command {
 			return cli.Usagef("%w", err)
 		}
 		if err = show(cmd, output, result, result.Allowed, writeExplanation); result.Unsettled && errors.Is(err, cli.ErrReported) {
-			return cli.Usagef("there is no one answer: see each way, and if there are several, choose with --via")
+			return cli.Usagef("there is no one answer: see the reasons above. Where ways disagree, --via chooses one kind")
 		}
 		return err
 	}
@@ -117,6 +117,8 @@ func (c *cast) explain(cmd *cobra.Command, from, to *side, q question) (explanat
 	if len(result.Connections) == 0 {
 		return result, fmt.Errorf("--via %s: no such way leads to port %s of %s; --port is the port that the task listens on", q.via, result.Port, destinations[0].Name)
 	}
+	// The numbers that a label stands for, or may come to, can fare differently.
+	result.Unsettled = result.Unsettled || q.label != "" && !result.Allowed && slices.ContainsFunc(result.Connections, func(one connection) bool { return one.Allowed })
 	c.warnOfNodes(cmd, result.Connections)
 	c.warnOfNames(cmd, result.Connections)
 	return result, nil
@@ -149,7 +151,7 @@ func (c *cast) connections(cmd *cobra.Command, source party, targets []target, t
 		if toService && len(source.Labels) > 0 && slices.Equal(source.Labels, t.Labels) && answer != ways.Allowed {
 			return nil, fmt.Errorf("no one answer: the policies keep one allocation of %s from another, but a call by name that is balanced to the caller itself always passes", source.Name)
 		}
-		all = append(all, connection{source, t.party, t.question.String(), answer == ways.Allowed, answer == ways.Unsettled, found[0].Verdict, found})
+		all = append(all, connection{source, t.party, t.String(), answer == ways.Allowed, answer == ways.Unsettled, found[0].Verdict, found})
 	}
 	return all, nil
 }

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -168,5 +169,25 @@ func TestExplainNamesPingsNodesAndScope(t *testing.T) {
 		got := execute(explainCommand(), c.rules, "-f - "+c.args)
 		assert.Equal(t, c.status, got.status, "%s: %s", c.args, got.stderr)
 		assert.Contains(t, got.stdout, c.says)
+	}
+}
+
+func TestAJobsPolicyThatWouldBeOverlookedIsRefused(t *testing.T) {
+	const job = `{"ID": "a", %s, "TaskGroups": [{"Name": "g", "Networks": [{"Mode": "cni/cilium"}]}]}`
+	for _, key := range []string{"netreap-policy", "NETREAP_POLICY", "netreap.policies", "netreap.polcy", "netreap/policy"} {
+		assert.Contains(t, validate(fmt.Sprintf(job, `"Meta": {"`+key+`": "ingress: [{}]"}`), "-").stderr, "would leave the job open", key)
+	}
+	assert.Contains(t, validate(fmt.Sprintf(job, `"ParameterizedJob": {"MetaOptional": ["netreap_policy"]}`), "-").stderr, "whoever dispatches")
+	assert.Zero(t, validate(fmt.Sprintf(job, `"Meta": {"netreap_port": "80", "backup_policy": "daily"}`), "--strict -").status)
+}
+
+func TestAPortLabelIsJudgedAtEachNumberThatItMayHave(t *testing.T) {
+	const job = `{"ID": "a", "Namespace": "n", "Meta": {"netreap.policy": "{enableDefaultDeny: {ingress: false}, ingressDeny: [{toPorts: [{ports: [%s]}]}]}"}, "TaskGroups": [{"Name": "g",
+		"Networks": [{"Mode": "cni/cilium", "DynamicPorts": [{"Label": "dyn"}, {"Label": "http", "To": 8080}, {"Label": "HTTP", "To": 9090}]}]}]}`
+	for c, want := range map[[2]string]int{
+		{"{port: 30000, endPort: 32767}", "dyn"}: 2, {"{port: 20000, endPort: 32767}", "dyn"}: 1, {"{port: dyn}", "dyn"}: 1,
+		{"{port: HTTP}", "9090"}: 1, {"{port: HTTP}", "8080"}: 0, {"{port: HTTP}", "HTTP"}: 1, {"{port: HTTP}", "http"}: 0,
+	} {
+		assert.Equal(t, want, execute(explainCommand(), fmt.Sprintf(job, c[0]), "--offline --job - --from n/b --to n/a --via direct --port "+c[1]).status, c)
 	}
 }

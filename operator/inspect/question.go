@@ -39,7 +39,7 @@ func parsePort(text string) (question, error) {
 		q.port = uint16(number)
 		return q, nil
 	case bits == 16 && strings.Trim(name, "0123456789-+ ") != "" && !slices.Contains(transports, name):
-		q.label = name
+		q.label, _, _ = strings.Cut(text, "/")
 		return q, nil
 	}
 	return q, fmt.Errorf("%q: give 1 to 65535 or a port's label, with /tcp, /udp or /sctp; or icmp, icmpv6, or a type from 1 to 255 before /icmp", text)
@@ -90,11 +90,12 @@ func (c *cast) aim(p party, q question) (targets []target) {
 		p, q = c.behind(p, q)
 		return []target{{p, q}}
 	}
+	var places []ways.Place
 	for _, place := range p.end.Places {
-		port, has := place.Inside(q.label)
-		if !has {
-			continue
-		}
+		places = append(places, c.site.Choices(place, q.label)...)
+	}
+	for _, place := range places {
+		port, _ := place.Inside(q.label)
 		at := slices.IndexFunc(targets, func(t target) bool { return t.port == port })
 		if at < 0 {
 			at, targets = len(targets), append(targets, target{p, q})

@@ -26,7 +26,7 @@ func parseSpans(t expect.Test) (spans []span, err error) {
 	}
 	for _, word := range words {
 		s := span{line: word.Line}
-		text, protocol, _ := strings.Cut(strings.ToLower(word.Text), "/")
+		text, protocol, _ := strings.Cut(word.Text, "/")
 		if text == anyPort && protocol == "" {
 			if s.protocols = []string{"tcp", "udp"}; !t.Allowed {
 				s.protocols = append(s.protocols, "sctp", "icmp")

@@ -126,7 +126,6 @@ func applyCommand() *cobra.Command {
 		Example: "  netreap policy apply --prune --wait policies/\n  netreap policy apply --safe --watch 2m -m \"close the shop\" policies/",
 	}
 	w, in := writingFlags(cmd, history.Apply), inputFlags(cmd)
-	w.addFlags(cmd)
 	cmd.RunE = w.run(func(cmd *cobra.Command, args []string) error {
 		if err := w.check(cmd); err != nil {
 			return err

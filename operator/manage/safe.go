@@ -18,7 +18,7 @@ import (
 // cutAll is the value of --cut for all that the command lists.
 const cutAll = "all"
 
-// caution is the flags by which apply heeds the recorded connections.
+// caution is the flags by which a command that writes heeds the recorded connections.
 type caution struct {
 	safe  bool
 	watch time.Duration

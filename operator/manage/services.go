@@ -43,7 +43,7 @@ func ServiceCommand() *cobra.Command {
 			wanted = full
 		}
 		listing := serviceListing{Problems: state.Problems(), Services: slices.DeleteFunc(state.Services(), func(s service.Service) bool {
-			return wanted.Namespace != "" && s.Namespace != wanted.Namespace || wanted.Service != "" && s.Name.Service != wanted.Service
+			return wanted.Namespace != "" && s.Namespace != wanted.Namespace || wanted.Service != "" && s.Service != wanted.Service
 		})}
 		if err := cli.Show(cmd, output, listing, listing.text(len(state.Running) > 0)); err != nil {
 			return err

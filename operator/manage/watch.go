@@ -125,8 +125,8 @@ func (w *writing) takeBack(cmd *cobra.Command, policies *Policies, p catalog.Pla
 	var names []string
 	var text strings.Builder
 	for _, b := range result.Watch.Broken {
-		names = append(names, b.Record.String())
-		fmt.Fprintf(&text, "dropped on %s: %s (%s), which had passed %d times: %s\n", cli.Text(b.Node), cli.Text(b.Record.String()), b.ID, b.Count, cli.Text(b.Why.String()))
+		names = append(names, b.String())
+		fmt.Fprintf(&text, "dropped on %s: %s (%s), which used to pass (%d seen): %s\n", cli.Text(b.Node), cli.Text(b.String()), b.ID, b.Count, cli.Text(b.Why.String()))
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), undoTimeout)
 	defer cancel()

@@ -47,7 +47,7 @@ func writingFlags(cmd *cobra.Command, action history.Action) *writing {
 	w := &writing{Connection: connectionFlags(cmd), waiting: waitingFlags(cmd), output: cli.OutputFlag(cmd), action: action}
 	cmd.Flags().BoolVar(&w.dryRun, "dry-run", false, "say what would change, and write nothing")
 	cmd.Flags().StringVarP(&w.message, "message", "m", "", "a note on the change, for 'netreap policy log'")
-	w.policyKey = keys.SinglePolicy
+	w.addFlags(cmd)
 	return w
 }
 
@@ -86,6 +86,9 @@ type outcome struct {
 
 // carryOut writes the plan, prints what was written, and waits and watches if asked to.
 func (w *writing) carryOut(cmd *cobra.Command, policies *Policies, p catalog.Plan) error {
+	if err := w.check(cmd); err != nil {
+		return err
+	}
 	if len(w.message) > changelog.MostMessage {
 		return cli.Usagef("--message has %d bytes, and may have %d", len(w.message), changelog.MostMessage)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -65,9 +66,20 @@ func addFile(files map[string]string, path, name string) error {
 	return nil
 }
 
-// isHCL says whether a file's name is that of a job in HCL. Other .hcl files may hold variables or ACLs.
-func isHCL(file string) bool {
-	return strings.HasSuffix(strings.TrimSuffix(strings.ToLower(file), ".hcl"), ".nomad")
+var jobBlock = regexp.MustCompile(`(?m)^\W*job\s+"`)
+
+// isHCL says whether a file is a job in HCL. Other .hcl files hold variables or ACLs.
+func isHCL(path string) bool {
+	name, isHCL := strings.CutSuffix(strings.ToLower(path), ".hcl")
+	if strings.HasSuffix(name, ".nomad") || !isHCL {
+		return strings.HasSuffix(name, ".nomad")
+	}
+	text, err := os.ReadFile(path)
+	if err == nil {
+		text, err = asUTF8(text)
+	}
+	// Whoever reads it reports the error.
+	return err != nil || jobBlock.Match(text)
 }
 
 // expand replaces each folder with those of its files whose names are wanted, of which it must have one.

@@ -34,7 +34,7 @@ func (j *Jobs) Read(cmd *cobra.Command, path string) (job workload.Job, err erro
 	return job, nil
 }
 
-// ReadAll reads files, and the .json, .nomad and .nomad.hcl files in folders.
+// ReadAll reads files, and the .json, .nomad and .hcl files in folders.
 func (j *Jobs) ReadAll(cmd *cobra.Command, paths []string) ([]workload.Job, error) {
 	files, err := expandJobs(paths)
 	jobs := make([]workload.Job, len(files))
@@ -45,7 +45,7 @@ func (j *Jobs) ReadAll(cmd *cobra.Command, paths []string) ([]workload.Job, erro
 }
 
 func expandJobs(paths []string) ([]string, error) {
-	return expand(paths, ".json, .nomad or .nomad.hcl", func(file string) bool { return isHCL(file) || strings.EqualFold(filepath.Ext(file), ".json") })
+	return expand(paths, ".json, .nomad or .hcl", func(file string) bool { return isHCL(file) || strings.EqualFold(filepath.Ext(file), ".json") })
 }
 
 func (j *Jobs) parse(cmd *cobra.Command, path string, data []byte) (workload.Job, error) {

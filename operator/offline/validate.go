@@ -56,7 +56,7 @@ func validateCommand() *cobra.Command {
 		}
 		agent, errAgent := readAgent()
 		_, errOptions := jobs.Options()
-		paths, errPaths := expand(args, ".json, .yaml, .yml, .nomad or .nomad.hcl", func(file string) bool {
+		paths, errPaths := expand(args, ".json, .yaml, .yml, .nomad or .hcl", func(file string) bool {
 			_, isPolicy := cutExtension(file)
 			return isPolicy || isHCL(file)
 		})

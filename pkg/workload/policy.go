@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // KeyPolicy is that of the label by which a group's own policy selects it. The value is a hash of the group's name and the policy's text.
@@ -23,6 +25,14 @@ var ErrBadPolicy = errors.New("its meta " + MetaPolicy + " cannot be enforced")
 
 func isPolicyKey(key string) bool { return key == MetaPolicy || key == MetaPlainPolicy }
 
+func looksLikePolicyKey(key string) bool {
+	if len(key) < len(MetaPolicy)-2 || len(key) > len(MetaPolicy)+3 {
+		return false
+	}
+	key = strings.Replace(strings.ToLower(key), "policies", "policy", 1)
+	return levenshtein.ComputeDistance(key, MetaPolicy) <= 2 || levenshtein.ComputeDistance(key, MetaPlainPolicy) <= 2
+}
+
 // OwnPolicy is the text of a group's own policy, or else its job's.
 type OwnPolicy struct {
 	Text string
@@ -38,6 +48,16 @@ func (j Job) OwnPolicy(group string) (own OwnPolicy, has bool, err error) {
 	for _, task := range g.Tasks {
 		if _, dotted := task.Meta[MetaPolicy]; dotted || task.Meta[MetaPlainPolicy] != "" {
 			return own, true, fmt.Errorf("%w: it is on the task %q, and belongs on the group or the job", ErrBadPolicy, task.Name)
+		}
+	}
+	if p := j.ParameterizedJob; p != nil && slices.ContainsFunc(slices.Concat(p.MetaRequired, p.MetaOptional), isPolicyKey) {
+		return own, true, fmt.Errorf("%w: whoever dispatches the job could replace it, so take it out of the parameterized block", ErrBadPolicy)
+	}
+	for _, meta := range []map[string]string{g.Meta, j.Meta} {
+		for key := range meta {
+			if !isPolicyKey(key) && looksLikePolicyKey(key) {
+				return own, true, fmt.Errorf("%w: it is spelt %q, which would leave the job open; write %s or %s", ErrBadPolicy, key, MetaPolicy, MetaPlainPolicy)
+			}
 		}
 	}
 	for i, meta := range []map[string]string{g.Meta, j.Meta} {

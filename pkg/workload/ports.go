@@ -57,10 +57,18 @@ func (e Exposure) HasLabel(label string) bool {
 	return has
 }
 
+// Labelled is the index in Mapped of the port with that label, or else with that label in another case, or -1.
+func (e Exposure) Labelled(label string) int {
+	if at := slices.IndexFunc(e.Mapped, func(m MappedPort) bool { return m.Label == label }); at >= 0 {
+		return at
+	}
+	return slices.IndexFunc(e.Mapped, func(m MappedPort) bool { return strings.EqualFold(m.Label, label) })
+}
+
 // Inside is the port in the allocation that has a label. Until Nomad has chosen it, one from its range stands in.
 func (e Exposure) Inside(label string) (port uint16, has bool) {
 	const lastDynamic = 32000
-	at := slices.IndexFunc(e.Mapped, func(m MappedPort) bool { return strings.EqualFold(m.Label, label) })
+	at := e.Labelled(label)
 	if at < 0 {
 		return 0, false
 	}

@@ -48,6 +48,16 @@ func TestNomadsWords(t *testing.T) {
 	t.Run("port labels", w.testPortLabels)
 	t.Run("node pool", w.testNodePool)
 	t.Run("team", w.testTeam)
+	t.Run("without the flag", func(t *testing.T) {
+		w.start(t, lab.Job{ID: "closed", Node: edge, Meta: own("ingress: [{}]")}, func(*nomad.TaskGroup) {})
+		require.NoError(t, w.RunOperator(t.Context(), "--nomad-variables", "--lease-ttl=5s"))
+		awaitThat(t, "the fault", func() error {
+			if output, _ := w.Nodes[0].Netreap(t.Context(), "policy", "status"); !strings.Contains(output, "job team/closed: its meta netreap.policy is not enforced") {
+				return errors.New(output)
+			}
+			return nil
+		})
+	})
 }
 
 func (w *words) submit(t *testing.T, job lab.Job, change func(*nomad.TaskGroup)) {

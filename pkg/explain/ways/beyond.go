@@ -134,6 +134,22 @@ func (s *Site) cutTunnel(source, destination end, allowed bool) string {
 	return ""
 }
 
+// Choices has the place with each number that Nomad may choose for a port, and that may fare differently. A port that has its number has one.
+func (s *Site) Choices(place Place, label string) (choices []Place) {
+	at := place.Labelled(label)
+	if at < 0 {
+		return nil
+	} else if place.Mapped[at].To != 0 {
+		return []Place{place}
+	}
+	for _, port := range s.engine.Edges(firstDynamic, lastDynamic) {
+		place.Mapped = slices.Clone(place.Mapped)
+		place.Mapped[at].Port, place.Mapped[at].To = port, port
+		choices = append(choices, place)
+	}
+	return choices
+}
+
 // Edges lists one port of each run, from 1 to 65535, on which the connections between two parties may fare differently.
 func (s *Site) Edges(from, to Party) []uint16 {
 	edges := []uint16{1}

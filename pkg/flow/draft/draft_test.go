@@ -145,6 +145,8 @@ func TestDraft(t *testing.T) {
 		"DNS is stored":        {cluster{records: []string{"a/web host 53/udp"}, stored: map[string]string{"dns": dns}}, `"egress":[{}]`, "53", 0},
 		"a name":               {cluster{records: []string{"a/web host 53/udp", "a/web b.test@192.0.2.1 443/tcp open"}, stored: map[string]string{"dns": dns}}, `"dns":[{"matchPattern":"*"}]`, "proxy", 0},
 		"a name, no look-up":   {cluster{records: []string{"a/web b.test@192.0.2.1 443/tcp"}}, `"dns":[{"matchPattern":"*"}]`, "proxy", 0},
+		"a port of a node":     {cluster{records: []string{"a/web host 8080/tcp"}}, "placed elsewhere", "remote-node", 0},
+		"a pool, no look-up":   {cluster{records: []string{"a/web 192.0.2.1 5432/tcp open"}}, "gets no DNS", "53", 0},
 		"a name, no proxy":     {cluster{records: []string{"a/web b.test@192.0.2.1 443/tcp"}, noNames: true}, "--enable-l7-proxy", "matchName", 0},
 		"a check, never seen":  {cluster{records: []string{"a/web a/db 1/tcp"}, workloads: running("a/web"), network: exposing(false, 81, 25000)}, `["host"],"toPorts":[{"ports":[{"port":"81"`, "25000", 0},
 		"--allow-checks":       {cluster{records: []string{"host a/web 81/tcp"}, workloads: running("a/web"), network: exposing(true, 81, 25000)}, `"ingress":[{}]`, "81", 0},

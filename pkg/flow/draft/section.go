@@ -109,6 +109,10 @@ func (d *drafter) section(g *impact.Group, side flow.Side) section {
 	if b.learns && !slices.ContainsFunc(b.entries, func(e *entry) bool { return e.lookups }) {
 		b.add(peer{entities: []string{"host", "remote-node", "world"}, lookups: true}, "Look-ups, from which the agent learns the addresses of names.", port{"ANY", dnsPort, dnsPort})
 	}
+	wasOpen := func(r *flow.Record) bool { return r.Open && !r.To.IsNode() }
+	if side == flow.Egress && slices.ContainsFunc(needed, wasOpen) && !slices.ContainsFunc(needed, b.isDNS) && !b.learns {
+		b.note(g, "it holds connections open, and was never seen to look a name up, so it gets no DNS: restart it and draft again, or it may fail to connect anew")
+	}
 	b.leaveOutSome(unanswered, "nothing answered")
 	b.leaveOutSome(slices.DeleteFunc(slices.Clone(d.records[endSide{g.End, side}]), func(r *flow.Record) bool { return !r.Suspect }), "it was seen only during a scan")
 	return b.section
@@ -207,6 +211,9 @@ func (b *builder) portOf(r *flow.Record) (p port, fits bool) {
 // nodes allows the workload's own node wherever another is, since the next allocation may be placed on that other.
 // Other nodes also stand in for its resolver.
 func (b *builder) nodes(r *flow.Record) []string {
+	if b.side == flow.Egress && !b.isDNS(r) && !r.Protocol.IsICMP() {
+		b.note(b.group, "it calls %s of a node. If that is a job's mapped port, the call can fail once either job is placed elsewhere: call the job by name", r.PortText())
+	}
 	if b.other(r).Class == flow.RemoteNode || b.side == flow.Egress && r.Port == b.DNSPort && r.Port != 0 {
 		return []string{"host", "remote-node"}
 	}

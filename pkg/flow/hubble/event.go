@@ -38,7 +38,11 @@ func read(f *flowpb.Flow, at time.Time) (e Event, tells bool) {
 	e = Event{FromIdentity: f.GetSource().GetIdentity(), ToIdentity: f.GetDestination().GetIdentity()}
 	e.Time, e.Protocol, e.Client, e.Server = at, protocol, netip.AddrPortFrom(source, from), netip.AddrPortFrom(destination, to)
 	for _, name := range f.GetDestinationNames() {
-		e.Name = max(e.Name, record.PlainName(name))
+		name = record.PlainName(name)
+		if other := min(e.Name, name); other != "" {
+			e.Aliases = append(e.Aliases, other)
+		}
+		e.Name = max(e.Name, name)
 	}
 	flags := f.GetL4().GetTCP().GetFlags()
 	first := protocol != flow.TCP && f.GetTraceReason() != flowpb.TraceReason_ESTABLISHED || flags.GetSYN() && !flags.GetACK()

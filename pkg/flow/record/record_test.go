@@ -270,14 +270,52 @@ func TestPace(t *testing.T) {
 	}
 }
 
+func nameOf(names *Names, asker, address netip.Addr) string {
+	s := Sighting{Client: netip.AddrPortFrom(asker, 40000), Server: netip.AddrPortFrom(address, 443)}
+	names.Name(&s)
+	return s.Name
+}
+
+func TestEachNameOfAnAddressIsRecorded(t *testing.T) {
+	var names Names
+	names.Note(inside, world, "api.test")
+	names.Note(inside, world, "cdn.test")
+	r, from := New(), NewParty([]string{"netreap:nomad.namespace=a", "netreap:nomad.job_id=x", "netreap:nomad.task_group_id=g"})
+	for _, port := range []uint16{443, 53} {
+		s := Sighting{
+			Time: time.Now(), Sign: Open, Side: flow.Egress, Protocol: flow.TCP, From: from, To: Outside,
+			Client: netip.AddrPortFrom(inside, 40000), Server: netip.AddrPortFrom(world, port),
+		}
+		names.Name(&s)
+		r.See(s)
+	}
+	var got []string
+	for k := range r.records {
+		got = append(got, fmt.Sprint(k.To, " ", k.Port))
+	}
+	assert.ElementsMatch(t, []string{"api.test 443", "cdn.test 443", world.String() + " 53"}, got)
+}
+
+func TestASocketThroughTheOwnNodeHasItsCaller(t *testing.T) {
+	caller, server, node := NewParty([]string{"netreap:nomad.job_id=x"}), NewParty([]string{"netreap:nomad.job_id=y"}), address(1)
+	open := []Sighting{
+		{Side: flow.Egress, From: caller, To: Host, Client: netip.AddrPortFrom(inside, 40000), Server: netip.AddrPortFrom(node, 16379)},
+		{Side: flow.Ingress, From: Host, To: server, Client: netip.AddrPortFrom(node, 40000), Server: netip.AddrPortFrom(address(2), 6379)},
+		{Side: flow.Ingress, From: Host, To: server, Client: netip.AddrPortFrom(node, 40001), Server: netip.AddrPortFrom(address(2), 6379)},
+	}
+	FindCallers(open)
+	assert.Equal(t, []*Party{caller, caller, Host}, []*Party{open[0].From, open[1].From, open[2].From})
+	assert.True(t, open[1].Mapped)
+}
+
 func TestNames(t *testing.T) {
 	var names Names
 	names.Note(inside, world, "API.Example.test.")
 	for i := range 5 * mostNamed {
 		names.Note(inside, address(i), "other.test")
-		require.Equal(t, "api.example.test", names.Of(inside, world))
+		require.Equal(t, "api.example.test", nameOf(&names, inside, world))
 	}
-	assert.Empty(t, names.Of(world, world))
-	assert.Empty(t, names.Of(inside, address(0)))
+	assert.Empty(t, nameOf(&names, world, world))
+	assert.Empty(t, nameOf(&names, inside, address(0)))
 	assert.Empty(t, PlainName("a\\\"\n- b.test"))
 }

@@ -127,6 +127,11 @@ func (r *Recorder) usedToPass(kind flow.Kind) bool {
 
 // note counts connections of the sighting's kind. proven is as in entry.
 func (r *Recorder) note(s *Sighting, verdict flow.Verdict, connections uint64, proven bool) {
+	for i := 0; i < len(s.Aliases) && verdict == flow.Passed; i++ {
+		alias := *s
+		alias.Name, alias.Aliases = s.Aliases[i], nil
+		r.note(&alias, verdict, 0, proven)
+	}
 	k := key{s.kind(), verdict, s.Side}
 	e := r.records[k]
 	if e == nil {

@@ -55,6 +55,8 @@ type Sighting struct {
 	From, To       *Party
 	// Name is what the client looked Server up as, if that is outside and known.
 	Name string
+	// Aliases are the other names that it looked that address up as. No packet tells which it meant.
+	Aliases []string
 	// Mapped is as in flow.Kind. Only a socket tells it.
 	Mapped bool
 }
@@ -78,4 +80,20 @@ const firstEphemeral = 32768
 // mayBeReply says whether the sighting may have its ends the wrong way round, as when the agent has forgotten an idle connection.
 func (s *Sighting) mayBeReply() bool {
 	return s.Protocol == flow.TCP && s.Server.Port() >= firstEphemeral
+}
+
+// FindCallers mends the sightings of open sockets. A workload that calls a mapped port of its own node arrives
+// with the node's address, but keeps its port, and is judged by its own identity.
+func FindCallers(open []Sighting) {
+	callers := map[uint16]*Party{}
+	for _, s := range open {
+		if s.Side == flow.Egress && s.To == Host {
+			callers[s.Client.Port()] = s.From
+		}
+	}
+	for i, s := range open {
+		if caller := callers[s.Client.Port()]; caller != nil && s.Side == flow.Ingress && s.From == Host {
+			open[i].From, open[i].Mapped = caller, true
+		}
+	}
 }

@@ -110,7 +110,7 @@ func namesWithoutLookups(rule policy.Rule, some search) (warnings []string) {
 				return alike && slices.ContainsFunc(other.Egress, func(e policy.Entry) bool { return letsLookUp(e, name) }) && mine.Overlaps(theirs)
 			}) {
 				warnings = append(warnings, fmt.Sprintf("toFQDNs allows nothing for %s, since no DNS rule that lets it be looked up selects the source: "+
-					`allow port 53 with rules: {dns: [{matchPattern: "*"}]}`, name.MatchName+name.MatchPattern))
+					`allow UDP port 53 with rules: {dns: [{matchPattern: "*"}]}`, name.MatchName+name.MatchPattern))
 			}
 		}
 	}
@@ -119,7 +119,8 @@ func namesWithoutLookups(rule policy.Rule, some search) (warnings []string) {
 
 func letsLookUp(e policy.Entry, name policy.FQDN) bool {
 	return slices.ContainsFunc(e.ToPorts, func(p policy.PortRule) bool {
-		return p.Rules != nil && slices.ContainsFunc(p.Rules.DNS, func(allowed policy.FQDN) bool {
+		byUDP := slices.ContainsFunc(p.Ports, func(port policy.Port) bool { return !strings.EqualFold(port.Protocol, "TCP") })
+		return byUDP && p.Rules != nil && slices.ContainsFunc(p.Rules.DNS, func(allowed policy.FQDN) bool {
 			// Two patterns may well share names.
 			return name.MatchName == "" || judge.NameMatcher(allowed)(strings.ToLower(strings.TrimSuffix(name.MatchName, ".")))
 		})

@@ -23,7 +23,7 @@ const (
 )
 
 var errNoAnswer = errors.New("no leader answers in Nomad, so it is not known what the nodes enforce: " +
-	"the operators need --nomad-variables and the rights in this release's nomad/acl/nomad.hcl; or give --kvstore")
+	"an operator must run, with --nomad-variables and the rights in this release's nomad/acl/nomad.hcl; or give --kvstore")
 
 // Ask is Await for Nomad Variables, with no KV: it asks the leader through Nomad.
 func (c Check) Ask(ctx context.Context, timeout time.Duration, show func(*Enforcement)) (*Enforcement, error) {

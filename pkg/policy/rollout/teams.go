@@ -119,7 +119,9 @@ func (a *Answerer) answer(namespace string, asked uint64, entries []store.Entry,
 	}
 	e := g.judge(fleet, false)
 	for i, node := range e.Nodes {
-		e.Nodes[i] = forTeam(node, folder)
+		if e.Nodes[i] = forTeam(node, folder); node.State == Enforcing {
+			e.Nodes[i].Policies = len(answer.Mirrored)
+		}
 	}
 	slices.SortStableFunc(e.Nodes, func(a, b Node) int { return isEnforcing(a) - isEnforcing(b) })
 	answer.Enforcement = Enforcement{Complete: e.Complete, Enforcing: e.Enforcing, Total: e.Total, Nodes: e.Nodes[:min(len(e.Nodes), mostNodes)]}

@@ -186,7 +186,7 @@ func TestPaceReadsSeldomAndSoon(t *testing.T) {
 	first, a := time.Unix(1000, 730e6), *newScene().a
 	reads, seen := 0, first
 	for now := first.Add(3 * time.Second); now.Sub(first) < runs*period; reads++ {
-		ran := first.Add(now.Sub(first) / period * period)
+		ran := first.Add(now.Sub(first).Truncate(period))
 		if ran.After(seen) {
 			require.LessOrEqual(t, now.Sub(ran), eager)
 			seen = ran
