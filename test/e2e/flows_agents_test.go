@@ -67,6 +67,13 @@ func (s *site) testFlowsByEachWay(t *testing.T) {
 
 	_, status := s.netreap(t, "policy draft "+draftDir)
 	require.Zero(t, status)
+	if s.Options().Agent == lab.Cilium115 {
+		// That agent enforces a rule before it knows the addresses in it. This is the way around that the manual gives.
+		installFile(t, s.Nodes[0].Host, "/run/tmp/known.yaml", fmt.Sprintf(`{endpointSelector: %s, egress: [{toCIDR: [%s/32]}]}`, jobSelector("none"), lab.HubIP))
+		_, status = s.netreap(t, "policy apply --wait /run/tmp/known.yaml")
+		require.Zero(t, status)
+		time.Sleep(3 * time.Second)
+	}
 	holdVerdicts(t, used, func() { _, status = s.netreap(t, "policy apply --safe --watch 1s "+draftDir) })
 	require.Zero(t, status)
 	assert.NoError(t, ping(far, near.Addr))

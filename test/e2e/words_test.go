@@ -50,6 +50,8 @@ func TestNomadsWords(t *testing.T) {
 	t.Run("team", w.testTeam)
 	t.Run("without the flag", func(t *testing.T) {
 		w.start(t, lab.Job{ID: "closed", Node: edge, Meta: own("ingress: [{}]")}, func(*nomad.TaskGroup) {})
+		// An update would stop at the first node with a fault.
+		require.NoError(t, w.StopOperator(t.Context()))
 		require.NoError(t, w.RunOperator(t.Context(), "--nomad-variables", "--lease-ttl=5s"))
 		awaitThat(t, "the fault", func() error {
 			if output, _ := w.Nodes[0].Netreap(t.Context(), "policy", "status"); !strings.Contains(output, "job team/closed: its meta netreap.policy is not enforced") {

@@ -185,6 +185,9 @@ func (b *builder) allow(r *flow.Record) {
 		}
 		to.addresses = r.Addresses
 	}
+	if len(to.addresses) > 0 && !b.Ranges && !slices.ContainsFunc(b.entries, func(e *entry) bool { return len(e.addresses) > 0 }) {
+		b.note(b.group, "Cilium 1.15 drops an address for a moment when a rule first names it: see docs/default-deny.md before you apply this")
+	}
 	b.add(to, evidence, on)
 	if r.Mapped {
 		b.note(b.group, "%s calls its mapped port, and is allowed only from the same node: call it by name, or also allow remote-node", r.From)

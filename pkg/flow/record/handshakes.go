@@ -105,12 +105,14 @@ func (r *Recorder) settle(h *handshake, verdict flow.Verdict, proven bool) {
 }
 
 // cameThroughNode says whether a packet that arrives from a workload has just left that workload for a port of this node.
+// It may arrive with the node's address, but keeps its port. Look-ups are left out, since they use ports up so fast that one would match by chance.
 func (r *Recorder) cameThroughNode(s *Sighting) bool {
-	if s.Side != flow.Ingress || !s.From.IsEndpoint() {
-		return false
+	left := &r.toHost[int(s.Client.Port())%len(r.toHost)]
+	if s.Side == flow.Egress && s.To == Host && s.Server.Port() != 53 {
+		*left = *s
 	}
-	left := r.handshakes.find(s, flow.Egress)
-	return left != nil && left.To == Host && s.Time.Sub(left.Time).Abs() < time.Second
+	return s.Side == flow.Ingress && left.From != nil && left.From.End == s.From.End && left.Protocol == s.Protocol &&
+		left.Client.Port() == s.Client.Port() && s.Time.Sub(left.Time).Abs() < time.Second
 }
 
 func (r *Recorder) opening(s *Sighting) {

@@ -108,7 +108,8 @@ func TestAMappedPortOnTheSameNode(t *testing.T) {
 	leaving := s.next(web, Host, flow.TCP, world, 25000)
 	arriving := leaving
 	arriving.Side, arriving.To, arriving.Server = flow.Ingress, db, netip.AddrPortFrom(inside, 80)
-	s.show(leaving, Opening)
+	arriving.Client = netip.AddrPortFrom(world, leaving.Client.Port())
+	s.show(leaving, Opening, Answer)
 	s.show(arriving, Opening, Answer)
 	s.wait(time.Minute)
 	s.show(arriving, Ongoing)

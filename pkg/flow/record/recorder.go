@@ -58,7 +58,9 @@ type Recorder struct {
 	records    map[key]*entry
 	workloads  map[flow.End]flow.Seen
 	handshakes handshakes
-	fans       map[key]*fan
+	// toHost has the last openings to the node itself, by a hash of the client's port.
+	toHost [256]Sighting
+	fans   map[key]*fan
 	// breadth counts the passed records of each fan.
 	breadth map[key]int
 	since   time.Time
