@@ -1,5 +1,5 @@
 # The leader's work alone, for sites that run the system job with --role node so
-# that clients hold no right over the leader's keys. See docs/install.md.
+# that clients hold no right over the leader's keys. See docs/own-etcd.md.
 # netreap.nomad.hcl has much the same task, with its reasons: change the two together.
 
 variable "binary" {

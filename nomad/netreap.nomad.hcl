@@ -14,7 +14,7 @@ variable "image" {
 }
 
 variable "args" {
-  description = "Flags for netreap. It needs none."
+  description = "Flags for netreap. It needs none, and also reads the file that `netreap join` has left."
   type        = list(string)
   default     = []
 }
@@ -36,16 +36,20 @@ variable "token_ttl" {
   default     = "1h"
 }
 
+variable "max_parallel" {
+  description = "How many nodes are updated at a time. Keep 1 with services, since other nodes answer a node's look-ups meanwhile."
+  type        = number
+  default     = 1
+}
+
 job "netreap" {
   type      = "system"
   priority  = 100
   node_pool = "all"
 
-  # Five nodes at a time, since a restart changes nothing that is enforced. A
-  # release that never gets ready goes no further than those five.
-  # With --services it is one, since other nodes answer its look-ups meanwhile.
+  # A restart changes nothing that is enforced. A release that never gets ready goes no further than the first nodes.
   update {
-    max_parallel     = contains(var.args, "--services") ? 1 : 5
+    max_parallel     = var.max_parallel
     min_healthy_time = "5s"
   }
 
@@ -83,12 +87,13 @@ job "netreap" {
           network_mode = "host"
           # Each has the path that it has on the host and in the agent's container.
           # With --flows, the node's /proc shows the connections that are open and idle.
-          volumes = concat([
+          volumes = [
             "/var/run/cilium:/var/run/cilium",
             "/var/run/netreap:/var/run/netreap",
             "/var/lib/netreap:/var/lib/netreap",
             "/etc/cilium:/etc/cilium:ro",
-          ], contains(var.args, "--flows") ? ["/proc:/host/proc:ro"] : [])
+            "/proc:/host/proc:ro",
+          ]
         }
       }
 

@@ -32,7 +32,8 @@ Generated from the program by ` + "`" + referenceCommand + "`" + `.
 ## Settings
 
 A setting comes from its flag, then from the environment (` + "`--gc-grace` is `%s`" + `), then from the config file
-(` + "`gc-grace: 10m`" + `), then from what the agent reports, then from its default. ` + "`CILIUM_SOCK`, `NOMAD_*` and `CONSUL_*`" + `
+(` + "`gc-grace: 10m`" + `), then from what the agent reports, then from its default. With no ` + "`--config`" + `, the file is the one that a join has
+left: for the operator the client's, and for a command the author's, else the server's, else the client's. ` + "`CILIUM_SOCK`, `NOMAD_*` and `CONSUL_*`" + `
 mean what they do to those programs' own clients.
 
 `

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 
 	"github.com/cilium/cilium/pkg/logging"
 	"github.com/cilium/hive"
@@ -18,6 +19,7 @@ import (
 	"github.com/netreap/netreap/operator/manage"
 	"github.com/netreap/netreap/operator/offline"
 	"github.com/netreap/netreap/operator/settings"
+	"github.com/netreap/netreap/operator/setup"
 	"github.com/netreap/netreap/pkg/logs"
 	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/version"
@@ -49,9 +51,14 @@ Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
 	addRetiredFlags(root.Flags())
 	operatorFlags := pflag.NewFlagSet("operator", pflag.ContinueOnError)
 	operatorFlags.AddFlagSet(root.Flags())
-	root.PersistentFlags().String(settings.FileFlag, "", "a YAML or JSON file of settings, by flag name")
+	root.PersistentFlags().String(settings.FileFlag, "", "a YAML or JSON file of settings, by flag name (default: the one that a join has left)")
 
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if !cmd.Flags().Changed(settings.FileFlag) && os.Getenv(settings.EnvName(settings.FileFlag)) == "" {
+			if err := cmd.Flags().Set(settings.FileFlag, setup.DefaultConfig(cmd)); err != nil {
+				return err
+			}
+		}
 		return settings.Fill(cmd.Flags(), root.Flags())
 	}
 	root.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -73,6 +80,7 @@ Each flag can also be set as NETREAP_<FLAG>, or in the config file.`,
 	cells := h.Command()
 	cells.Short = "List the operator's cells, with their settings and start-up order"
 	root.AddCommand(policy, manage.ServiceCommand(), manage.FlowsCommand(), manage.IPAMCommand(), manage.ConfirmCommand(), versionCommand(), cells)
+	root.AddCommand(setup.Commands()...)
 	root.AddCommand(inspect.Commands(operatorFlags, func() (*doctor.Doctor, error) {
 		// Populate builds the cells and checks their settings, and starts nothing.
 		err := h.Populate(slog.New(slog.DiscardHandler))

@@ -99,6 +99,9 @@ func (c Cluster) Services() string { return c.folder("services") }
 // JobPolicies holds a leased jobpolicy.Policy for each that a node enforces, as "<node>/<hash>".
 func (c Cluster) JobPolicies() string { return c.folder("jobs") }
 
+// Server holds the machines and tokens of `netreap server`.
+func (c Cluster) Server() string { return c.folder("server") }
+
 // Flows holds all that pkg/flow stores.
 func (c Cluster) Flows() string { return c.folder("flows") }
 

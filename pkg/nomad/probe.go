@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/url"
 	"os"
+	"slices"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -82,4 +83,37 @@ func (c *Client) ProbeAgent(ctx context.Context) error {
 	}
 	_, _, err := read[struct{}](ctx, c, "/v1/agent/self", "", api.QueryOptions{})
 	return err
+}
+
+// ClientSetup is what `netreap join` must know of a Nomad client.
+type ClientSetup struct {
+	CNIFolders
+	// RawExec says that the driver is on, and OffersCilium that jobs can have the network mode cni/cilium.
+	RawExec, OffersCilium bool
+}
+
+// LocalSetup asks the Nomad agent at NOMAD_ADDR, which takes the rights to read agents and nodes.
+func (c *Client) LocalSetup(ctx context.Context) (setup ClientSetup, err error) {
+	if setup.CNIFolders, err = c.LocalCNIFolders(ctx); err != nil {
+		return setup, err
+	}
+	self, _, err := read[struct {
+		Stats struct {
+			Client struct {
+				NodeID string `json:"node_id"`
+			}
+		}
+	}](ctx, c, "/v1/agent/self", "", api.QueryOptions{})
+	if err != nil {
+		return setup, err
+	}
+	node, _, err := read[struct {
+		Drivers map[string]struct{ Healthy bool }
+	}](ctx, c, "/v1/node/"+url.PathEscape(self.Stats.Client.NodeID), "node not found", api.QueryOptions{})
+	if err != nil {
+		return setup, err
+	}
+	modes, err := c.NetworkModes(ctx, self.Stats.Client.NodeID)
+	setup.RawExec, setup.OffersCilium = node.Drivers["raw_exec"].Healthy, slices.Contains(modes, "cni/cilium")
+	return setup, err
 }

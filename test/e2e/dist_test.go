@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"debug/elf"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -21,8 +22,12 @@ const distVersion = "v0.0.1-test"
 // distFiles is a release for the test's own platform: the path of its archive and package, less the ending.
 type distFiles string
 
+// buildDist takes the one in NETREAP_E2E_DIST, if that is set.
 func buildDist(t *testing.T) distFiles {
 	t.Helper()
+	if built := os.Getenv("NETREAP_E2E_DIST"); built != "" {
+		return distFiles(built)
+	}
 	out := t.TempDir()
 	cmd := exec.Command("go", "run", "./tools/dist", "-version", distVersion, "-out", out, "-platforms", "linux/"+runtime.GOARCH, "-trimpath=false")
 	cmd.Dir = checkoutPath(t, ".")

@@ -20,7 +20,7 @@ func TestShippedUnitsAreValid(t *testing.T) {
 	// systemd wants the programs and units that a unit names to exist.
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "docker.service"), []byte("[Service]\nExecStart=/bin/true\n"), 0o644))
-	for _, name := range []string{"cilium-agent.service", "cilium-etcd.service"} {
+	for _, name := range []string{"cilium-agent.service", "cilium-etcd.service", "netreap-server.service", "netreap-leader.service", "netreap-renew.service"} {
 		unit := strings.ReplaceAll(shippedFile(t, "nomad/systemd/"+name), "/usr/bin/docker", "/bin/true")
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(unit), 0o644))
 		out, err := exec.Command("systemd-analyze", "verify", filepath.Join(dir, name)).CombinedOutput()

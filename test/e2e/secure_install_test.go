@@ -16,7 +16,7 @@ import (
 	"github.com/netreap/netreap/test/tools"
 )
 
-// This file does on the lab's hosts what docs/install.md tells a user to do.
+// This file does on the lab's hosts what docs/own-etcd.md tells a user to do.
 
 // unitCommand is a shipped unit as a shell command. For a node without Docker,
 // the container's program runs on the host, with the container's environment.

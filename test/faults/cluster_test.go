@@ -90,7 +90,7 @@ type cluster struct {
 func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 	ctx := t.Context()
 	l := lab.Start(t, lab.Options{
-		Nodes: nodeCount, Agent: s.agent, WithConsul: s.policies == lab.Consul, NomadACL: true, Range: prepareNode,
+		Nodes: nodeCount, Agent: s.agent, WithConsul: s.policies == lab.Consul, Server: s.server, NomadACL: true, Range: prepareNode,
 		L7Proxy: slices.ContainsFunc(rounds, func(r round) bool { return r.has(noEnvoy) }),
 	})
 	c := &cluster{

@@ -26,7 +26,7 @@ func (c *cluster) command(args ...string) []string {
 
 // withStores adds the flags that name the stores.
 func (c *cluster) withStores(args ...string) []string {
-	args = slices.Concat(args, []string{"--kvstore=etcd", "--kvstore-opts=etcd.address=" + lab.EtcdURL})
+	args = slices.Concat(args, []string{"--kvstore=etcd", "--kvstore-opts=etcd.config=" + c.EtcdConfigFile()})
 	if c.setup.policies == lab.Consul {
 		args = append(args, "--policy-store=consul", "--policy-store-opts=consul.address="+lab.ConsulAddr)
 	}

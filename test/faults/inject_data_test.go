@@ -43,7 +43,7 @@ func (i injection) compact(ctx context.Context) error {
 
 // restore takes etcd back to a copy of its data, and so to a lower revision than its watchers have seen.
 func (i injection) restore(ctx context.Context) error {
-	const data = "/var/lib/etcd"
+	data := i.EtcdData()
 	err := errors.Join(i.EtcdServer.Pause(), i.shell(ctx, i.Hub, "rm -rf %[1]s.old; cp -a --sparse=always %[1]s %[1]s.old", data), i.EtcdServer.Resume())
 	if err != nil {
 		return err

@@ -22,13 +22,16 @@ type setup struct {
 	name     string
 	agent    lab.Version
 	policies lab.Store
+	// server makes that etcd a `netreap server`.
+	server bool
 }
 
 func setups() []setup {
 	return []setup{
-		{"1.20-etcd", lab.Cilium120, lab.Etcd},
-		{"1.20-consul", lab.Cilium120, lab.Consul},
-		{"1.15-etcd", lab.Cilium115, lab.Etcd},
+		{"1.20-etcd", lab.Cilium120, lab.Etcd, false},
+		{"1.20-consul", lab.Cilium120, lab.Consul, false},
+		{"1.20-server", lab.Cilium120, lab.Etcd, true},
+		{"1.15-etcd", lab.Cilium115, lab.Etcd, false},
 	}
 }
 
@@ -71,7 +74,8 @@ func kindsOf(t *testing.T, s setup, names ...string) []kind {
 		require.True(t, slices.ContainsFunc(kinds, func(k kind) bool { return k.name == name }), "there is no kind of fault %q: see docs/faults.md", name)
 	}
 	kinds = slices.DeleteFunc(kinds, func(k kind) bool {
-		return (k.needsConsul && s.policies != lab.Consul) || cmp.Or(k.agent, s.agent) != s.agent || (len(names) > 0 && !slices.Contains(names, k.name))
+		// A server mends a full etcd by itself, and has tests for that.
+		return (k.name == "etcd-full" && s.server) || (k.needsConsul && s.policies != lab.Consul) || cmp.Or(k.agent, s.agent) != s.agent || (len(names) > 0 && !slices.Contains(names, k.name))
 	})
 	if len(kinds) == 0 {
 		t.Skipf("none of %q applies to %s", names, s.name)

@@ -58,7 +58,7 @@ func (n *Node) UseAgent(v Version) error {
 	if opts.Docker {
 		return n.useAgentImage(v, release, flags)
 	}
-	storeOption := "etcd.config=" + n.lab.EtcdConfigFile()
+	storeOption := "etcd.config=" + n.etcdConfigFile()
 	if opts.KVStore == Consul {
 		storeOption = "consul.address=" + ConsulAddr
 	}

@@ -76,7 +76,7 @@ for package in *.deb; do dpkg --extract "$package" .; rm "$package"; done`, "sh"
 	})
 }
 
-// bootDocker starts systemd and Docker. At the first boot it installs Docker, the images and what docs/install.md has a user install.
+// bootDocker starts systemd and Docker. At the first boot it installs Docker, the images and what docs/own-etcd.md has a user install.
 func (n *Node) bootDocker(ctx context.Context) error {
 	cache, err := tools.CacheDir()
 	if err := errors.Join(err, n.OwnSystemDirs(ctx)); err != nil {
@@ -111,17 +111,18 @@ func (n *Node) installDocker(ctx context.Context) error {
 		return err
 	}
 	err := writeFiles(n.Path("/"), map[string]string{
-		unitDir + "/docker.service":       dockerUnit,
-		unitDir + "/cilium-agent.service": unit,
-		"/usr/local/sbin/runc":            boundedRunc,
-		"/etc/hostname":                   n.Name + "\n",
-		"/etc/cilium/etcd.yaml":           "endpoints:\n- " + EtcdURL + "\n",
+		unitDir + "/docker.service": dockerUnit,
+		"/usr/local/sbin/runc":      boundedRunc,
+		"/etc/hostname":             n.Name + "\n",
 	})
-	return errors.Join(err, n.shell(ctx, `for d in bin sbin; do ln -sf %q/usr/$d/* /usr/$d/; done
-ln -sf %q /usr/bin/netreap
+	err = errors.Join(err, n.shell(ctx, `for d in bin sbin; do ln -sf %q/usr/$d/* /usr/$d/; done
 mkdir -p /opt/cni/bin /opt/cni/config
-cp -L %[3]q/cni/bin/* /opt/cni/bin/
-cp %[3]q/cni/config/* /opt/cni/config/`, packages, binary, n.Dir))
+cp -L %q/cni/bin/* /opt/cni/bin/`, packages, n.Dir))
+	if n.lab.opts.Bare {
+		return errors.Join(err, n.shell(ctx, usualUnitDir))
+	}
+	return errors.Join(err, writeFiles(n.Path("/"), map[string]string{unitDir + "/cilium-agent.service": unit, "/etc/cilium/etcd.yaml": "endpoints:\n- " + EtcdURL + "\n"}),
+		n.shell(ctx, "ln -sf %q /usr/bin/netreap; cp %q/cni/config/* /opt/cni/config/", binary, n.Dir))
 }
 
 // useAgentImage has the shipped unit run a release at its next start. The flags are those that the unit lacks.
@@ -132,6 +133,9 @@ func (n *Node) useAgentImage(v Version, release string, flags []string) error {
 	}
 	shipped, errRead := repoFile("nomad/systemd/agent.env")
 	image, errImport := n.importAgent(context.Background(), v, release)
+	if opts.Bare {
+		return errors.Join(errRead, errImport, n.nameAgentImage(image, shipped))
+	}
 	settings := fmt.Sprintf("AGENT_IMAGE=%s\nAGENT_VERSION=%s\nCLUSTER_NAME=%s\nIPV4_POOL=%s\nL7_PROXY=%t\nAGENT_FLAGS=%q\n",
 		image, v, opts.ClusterName, ipv4Pool, opts.L7Proxy, strings.Join(flags, " "))
 	if opts.DualStack {

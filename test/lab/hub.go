@@ -4,6 +4,7 @@ package lab
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -88,8 +89,13 @@ func (l *Lab) HTTPClient() *http.Client {
 	return &http.Client{Transport: &http.Transport{DialContext: l.Hub.Netns().DialContext}}
 }
 
-// EtcdConfigFile is the agents' etcd.config option.
-func (l *Lab) EtcdConfigFile() string { return filepath.Join(l.Hub.Dir, "etcd-client.yaml") }
+// EtcdConfigFile is an etcd.config option with every right.
+func (l *Lab) EtcdConfigFile() string {
+	if l.opts.Server {
+		return filepath.Join(l.serverDir(), "root-etcd.yaml")
+	}
+	return filepath.Join(l.Hub.Dir, "etcd-client.yaml")
+}
 
 func (l *Lab) startHub(ctx context.Context) error {
 	l.Hub = &Host{Name: "hub", Addr: hubAddr, Dir: filepath.Join(l.Dir, "hub"), lab: l}
@@ -114,7 +120,9 @@ func (l *Lab) startHub(ctx context.Context) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return l.startNomad(ctx) })
-	if l.opts.KVStore == Etcd {
+	if l.opts.Server {
+		group.Go(func() error { return l.startServer(ctx) })
+	} else if l.opts.KVStore == Etcd && !l.opts.Bare {
 		group.Go(func() error { return l.startEtcd(ctx) })
 	}
 	if l.opts.runsConsul() {
@@ -123,15 +131,19 @@ func (l *Lab) startHub(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (l *Lab) startEtcd(ctx context.Context) (err error) {
+func (l *Lab) connectEtcd(url string, config *tls.Config) (err error) {
 	redial := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}
-	l.Etcd, err = clientv3.New(clientv3.Config{Endpoints: []string{EtcdURL}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{
+	l.Etcd, err = clientv3.New(clientv3.Config{Endpoints: []string{url}, TLS: config, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 5 * time.Second}),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 			return l.Hub.Netns().DialContext(ctx, "tcp", address)
 		}),
 	}})
-	if err != nil {
+	return err
+}
+
+func (l *Lab) startEtcd(ctx context.Context) error {
+	if err := l.connectEtcd(EtcdURL, nil); err != nil {
 		return err
 	}
 	l.EtcdServer = l.Hub.daemon("etcd", func(ctx context.Context) error {

@@ -66,6 +66,11 @@ type Options struct {
 	// the node's range, and the operator and the lab's jobs run in containers.
 	Docker bool
 
+	// Server makes the kvstore a `netreap server`, with certificates that last two minutes. It is not for Docker.
+	Server bool
+	// Bare, with Docker, leaves out the kvstore and all of netreap, and starts no agent. Nodes have what a user's have before `netreap join`.
+	Bare bool
+
 	// Nomad is a release such as "1.9", if not the one that the other tests use.
 	Nomad string
 	// CNIConfig replaces nomad/cilium.conflist.
@@ -138,7 +143,11 @@ func (l *Lab) up(ctx context.Context) error {
 	progress(l.opts.Log, "starting %d nodes with Cilium %s on %s", len(l.Nodes), l.opts.Agent, l.opts.KVStore)
 	group, ctx := errgroup.WithContext(ctx)
 	for _, n := range l.Nodes {
-		group.Go(func() error { return n.Start(ctx) })
+		if l.opts.Bare {
+			group.Go(func() error { return n.NomadClient.Start(ctx) })
+		} else {
+			group.Go(func() error { return n.Start(ctx) })
+		}
 	}
 	return group.Wait()
 }

@@ -35,6 +35,9 @@ client {
     "driver.allowlist"     = "raw_exec"
   }
 }
+`
+
+const nomadRawExec = `
 plugin "raw_exec" {
   config { enabled = true }
 }
@@ -49,6 +52,9 @@ type Node struct {
 	Agent, NomadClient *Daemon
 	// AgentFlags follow the lab's, from the next call of UseAgent.
 	AgentFlags []string
+
+	// onlySystemd is set for a machine of NewMachine.
+	onlySystemd bool
 }
 
 // NewNode adds a node that is powered on, with neither daemon started: see Node.Start.
@@ -69,6 +75,9 @@ func (l *Lab) NewNode(ctx context.Context) (n *Node, err error) {
 		n.Agent, n.Range, n.Range6 = n.containerUnit("cilium-agent", n.containedAgentReady), netip.Prefix{}, netip.Prefix{}
 	}
 	n.NomadClient = n.daemon("nomad", n.nomadReady, "nomad", "agent", "-config", filepath.Join(n.Dir, "nomad"))
+	if l.opts.Bare {
+		n.NomadClient.Args = append(n.NomadClient.Args, "-config", "/etc/nomad.d")
+	}
 	l.Nodes = append(l.Nodes, n)
 	if err := n.install(); err != nil {
 		return nil, err
@@ -109,7 +118,10 @@ func (n *Node) install() error {
 	} else {
 		plugins = append(plugins, filepath.Join(n.ciliumBin(), "cilium-cni"))
 	}
-	if strings.Contains(opts.CNIConfig, "netreap-cni") {
+	if !opts.Bare {
+		err = errors.Join(err, writeFiles(n.Dir, map[string]string{"nomad/1-raw-exec.hcl": nomadRawExec}))
+	}
+	if strings.Contains(opts.CNIConfig, "netreap-cni") && !opts.Bare {
 		path, err := n.lab.build("netreap-cni", "./operator/cni", "NETREAP_LAB_CNI")
 		if err != nil {
 			return err
@@ -180,8 +192,16 @@ func (n *Node) PowerOn(ctx context.Context) error {
 	if err == nil && n.Addr6.IsValid() {
 		err = n.shell(ctx, "ip addr add %s/64 dev eth0 nodad; ip route add default via %s", n.Addr6, HubIP6)
 	}
-	if err == nil && n.lab.opts.Docker {
+	switch {
+	case err != nil:
+	case n.onlySystemd:
+		if err = errors.Join(n.OwnSystemDirs(ctx), n.shell(ctx, "hostname >/etc/hostname; "+usualUnitDir)); err == nil {
+			err = n.bootSystemd(ctx)
+		}
+	case n.lab.opts.Docker:
 		err = n.bootDocker(ctx)
+	case n.lab.opts.Server:
+		err = n.joinServer(ctx)
 	}
 	return err
 }

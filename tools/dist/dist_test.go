@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestDebianVersion(t *testing.T) {
+func TestPackageVersion(t *testing.T) {
 	for described, want := range map[string]string{
 		"v1.2.0":                  "1.2.0",
 		"v1.2.0-rc.1":             "1.2.0~rc.1",
@@ -22,7 +22,7 @@ func TestDebianVersion(t *testing.T) {
 		"70c990f":                 "0~70c990f",
 		"devel":                   "0~devel",
 	} {
-		require.Equal(t, want, debianVersion(described))
+		require.Equal(t, want, packageVersion(described))
 	}
 }
 

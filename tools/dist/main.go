@@ -1,4 +1,4 @@
-// Command dist builds a release: static binaries in archives and Debian
+// Command dist builds a release: static binaries in archives and in deb and rpm
 // packages, an OCI image, and checksums. It needs only Go, and the same source
 // gives the same bytes. Run it at the root of the checkout.
 package main
@@ -61,8 +61,10 @@ func (r release) write(out string, platforms []platform) error {
 		}
 		if p.OS == "linux" {
 			linux = append(linux, b)
-			if artifacts[name+".deb"], err = debianPackage(r.version, b, shared); err != nil {
-				return err
+			for _, format := range []string{"deb", "rpm"} {
+				if artifacts[name+"."+format], err = linuxPackage(format, r.version, b, shared); err != nil {
+					return err
+				}
 			}
 		}
 	}

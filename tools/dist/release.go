@@ -77,7 +77,7 @@ func (r release) compile(p platform, name, pkg string) (_ file, err error) {
 func (r release) sharedFiles() (files []file, err error) {
 	for _, root := range []string{"LICENSE", "charts", "docs", "nomad"} {
 		err := fs.WalkDir(r.source, root, func(name string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() {
+			if err != nil || entry.IsDir() || strings.HasSuffix(name, ".go") {
 				return err
 			}
 			data, err := fs.ReadFile(r.source, name)

@@ -27,7 +27,7 @@ func under(dir string, files []file) (moved []file) {
 	return moved
 }
 
-// tarball gives each file to root, and precedes it with its directories, which dpkg requires.
+// tarball gives each file to root, and precedes it with its directories.
 func tarball(files []file) ([]byte, error) {
 	var out bytes.Buffer
 	w, made, date := tar.NewWriter(&out), map[string]bool{}, time.Unix(stamp, 0)

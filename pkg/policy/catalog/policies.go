@@ -49,7 +49,7 @@ func CheckPrefix(prefix string) error {
 	}
 	// Each of these lies directly in a folder that is off limits for every cluster.
 	const c = keys.Cluster("-")
-	for _, key := range []string{c.Mirror(), c.Reports(), c.Nodes(), c.Confirmations(), c.Ranges(), c.Services(), c.Flows(), c.JobPolicies(), c.Election(), path.Dir(c.LeaderReport()), keys.History(""), "cilium/state/-"} {
+	for _, key := range []string{c.Mirror(), c.Reports(), c.Nodes(), c.Confirmations(), c.Ranges(), c.Services(), c.Flows(), c.JobPolicies(), c.Server(), c.Election(), path.Dir(c.LeaderReport()), keys.History(""), "cilium/state/-"} {
 		if folder := keys.Folder(path.Dir(path.Clean(key))); strings.HasPrefix(prefix, folder) || strings.HasPrefix(folder, prefix) {
 			return fmt.Errorf("the prefix %q overlaps %q, which is not for policy commands to touch", prefix, folder)
 		}

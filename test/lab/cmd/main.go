@@ -84,6 +84,7 @@ func upCommand(name *string) *cobra.Command {
 	flags.IntVar(&opts.Nodes, "nodes", 2, "number of nodes")
 	flags.StringVar((*string)(&opts.Agent), "agent", string(lab.Cilium120), "Cilium's version")
 	flags.StringVar(&opts.Nomad, "nomad", "", "Nomad's version, such as 1.9")
+	flags.BoolVar(&opts.Bare, "bare", false, "with --docker and --operator=false: no kvstore, no agent and nothing of netreap, as before an install")
 	flags.BoolVar(&opts.Docker, "docker", false, "give the nodes systemd and Docker, and run the agents by the shipped unit")
 	flags.BoolVar(&opts.DualStack, "dual-stack", false, "give hosts and allocations IPv6 addresses too")
 	flags.StringVar((*string)(&opts.KVStore), "kvstore", string(lab.Etcd), "the agents' store: etcd or consul")
