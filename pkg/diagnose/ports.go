@@ -18,13 +18,13 @@ func (r *run) checkPorts(ctx context.Context, stores overview.Stores, cluster ov
 	for _, check := range found.Checks {
 		r.find(CheckCut, check.String(), "the policies keep its node from that port, so the check fails, and so does a deployment", check.Remedy())
 	}
-	// Calls by name do not go to the advertised port.
-	if !slices.ContainsFunc(cluster.Reports, func(node report.Node) bool { return !node.Labelling.Services }) {
-		return
-	}
+	// Calls by name do not go to the advertised port, so a drop there is no news. One that is let in still is.
+	byName := !slices.ContainsFunc(cluster.Reports, func(node report.Node) bool { return !node.Labelling.Services })
 	for _, s := range slices.Compact(found.Services) {
 		effect := "is let in there, although no rule allows it by its labels"
-		if s.Cut {
+		if s.Cut && byName {
+			continue
+		} else if s.Cut {
 			effect = "is dropped there, although the policies allow it by its labels"
 		}
 		r.find(MappedService, fmt.Sprintf("service %q in %s", s.Service, s.Workload),

@@ -50,7 +50,7 @@ mv /usr/share/netreap/netreap-cni /opt/cni/bin/`)
 
 func (d distFiles) testContents(t *testing.T, host *lab.Host) {
 	dir := filepath.Dir(string(d))
-	require.Equal(t, 3, strings.Count(shellOn(t, host, "cd "+dir+"; sha256sum --check --strict SHA256SUMS"), ": OK\n"))
+	require.Equal(t, 4, strings.Count(shellOn(t, host, "cd "+dir+"; sha256sum --check --strict SHA256SUMS"), ": OK\n"))
 	for _, program := range []string{"/usr/bin/netreap", "/opt/cni/bin/netreap-cni"} {
 		binary, err := elf.Open(host.Path(program))
 		require.NoError(t, err)

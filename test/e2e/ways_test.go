@@ -218,7 +218,8 @@ func (s *site) testEditThatTakesASiteDown(t *testing.T) {
 	awaitVerdicts(t, blocked(s.friend, alloc.Node, outside), passes(s.friend, alloc, portA))
 	s.awaitEnforced(t)
 	s.awaitDoctor(t, alloc.Node, func(d doctorAnswer) bool {
-		return d.finds(diagnose.MappedService, "default/friend/main is dropped there")
+		// With --services, callers need not use the mapped port.
+		return d.finds(diagnose.MappedService, "default/friend/main is dropped there") != slices.Contains(s.args, "--services") && !d.finds(diagnose.MappedService, "is let in there")
 	})
 	text, err = alloc.Node.Netreap(t.Context(), "explain", "--from", "default/friend", "--to", "default/site", "--port", fmt.Sprint(portA))
 	require.ErrorContains(t, err, "exit status 2", "the direct way is open, and the one that the service advertises closed")
