@@ -105,16 +105,17 @@ func (r *registry) apply(update store.Update) (names, nodes bool) {
 	defer r.mu.Unlock()
 	running := len(r.state.Running)
 	touched := slices.Clone(update.Deleted)
-	for _, key := range update.Deleted {
-		if name, _, ok := service.NameIn(r.keys.AllInstances(), key); ok {
+	for _, entry := range update.Entries {
+		touched = append(touched, entry.Key)
+	}
+	for _, key := range touched {
+		// This may be the write that takes a service's last instance.
+		if name, node, ok := service.NameIn(r.keys.AllInstances(), key); ok && len(r.state.Instances[name][node]) > 0 {
 			last, _ := r.state.Service(name)
 			r.lastPorts[name] = last.Ports
 		}
 	}
 	r.state.Apply(update)
-	for _, entry := range update.Entries {
-		touched = append(touched, entry.Key)
-	}
 	for _, key := range touched {
 		name, _, ok := service.NameIn(r.keys.AllInstances(), key)
 		if !ok {

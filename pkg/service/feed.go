@@ -11,8 +11,9 @@ import (
 
 // Feed is the instances of one service, as a watch on their folder reports them. Its methods return a new Feed.
 //
-// A change that the watch reports is believed at once. A fresh list is not, where it may come from a kvstore that was wiped or
-// restored: the nodes put their keys right within seconds, and until then what was known before is the better guess.
+// A write that the watch reports is believed at once. A fresh list is not, since the kvstore may have been wiped or restored.
+// Nor is the deletion of a key that lists instances, since netreap empties a key before it deletes it. The nodes put their
+// keys right within seconds, and until then what was known before is the better guess.
 type Feed struct {
 	// Read says that the kvstore has answered, and Doubts that some of its answer waits for Settle.
 	Read, Doubts bool
@@ -24,7 +25,7 @@ type Feed struct {
 type nodeFeed struct {
 	// believed and stored differ while the kvstore is doubted.
 	believed, stored []Instance
-	// missing says that the node's key was not in a fresh list, which may also mean that its instances have ended.
+	// missing says that the node's key has gone, which may also mean that its instances have ended.
 	missing bool
 }
 
@@ -47,7 +48,12 @@ func (f Feed) Apply(folder string, update store.Update) Feed {
 		next.byNode[node] = known
 	}
 	for _, key := range update.Deleted {
-		delete(next.byNode, strings.TrimPrefix(key, folder))
+		node := strings.TrimPrefix(key, folder)
+		if believed := next.byNode[node].believed; len(believed) > 0 {
+			next.byNode[node] = nodeFeed{believed: believed, missing: true}
+		} else {
+			delete(next.byNode, node)
+		}
 	}
 	for _, entry := range update.Entries {
 		node := strings.TrimPrefix(entry.Key, folder)

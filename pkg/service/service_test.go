@@ -94,7 +94,12 @@ func TestInvariant1AWipeOrARestoreTakesNoInstanceAtOnce(t *testing.T) {
 
 	later := known.Apply("/", store.Update{Full: true, Revision: 30, Entries: []store.Entry{entry("/a", 25, on("a", "1", 80, Failing)), b}})
 	assert.Equal(t, []string{"1 failing", "2 healthy"}, healthOf(later), "what changed while the watch was broken counts at once")
-	assert.Equal(t, both[:1], healthOf(known.Apply("/", store.Update{Revision: 21, Deleted: []string{"/b"}})))
+	emptied := known.Apply("/", store.Update{Revision: 21, Entries: []store.Entry{{Key: "/b", Value: []byte("[]"), Revision: 21}}})
+	assert.Equal(t, both[:1], healthOf(emptied))
+	assert.False(t, emptied.Apply("/", store.Update{Revision: 22, Deleted: []string{"/b"}}).Doubts)
+	deleted := known.Apply("/", store.Update{Revision: 21, Deleted: []string{"/a", "/b"}})
+	assert.Equal(t, both, healthOf(deleted), "netreap would have emptied the keys first")
+	assert.Empty(t, healthOf(deleted.Settle()))
 	assert.Equal(t, both, healthOf(known.Apply("/", store.Update{Revision: 21, Entries: []store.Entry{{Key: "/b", Value: []byte("{"), Revision: 21}}})))
 	assert.Equal(t, both, healthOf(known), "no method changes its receiver")
 }

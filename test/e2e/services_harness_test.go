@@ -100,9 +100,13 @@ func holdCalls(t *testing.T, caller lab.Alloc, what string, change func()) {
 	t.Helper()
 	calls := callsDuring(t, caller, change)
 	slowest := slices.MaxFunc(calls, func(a, b lab.Call) int { return int(a.Took - b.Took) }).Took
-	failed := slices.DeleteFunc(slices.Clone(calls), func(c lab.Call) bool { return c.Failure == "" })
+	failed := failedOf(calls)
 	t.Logf("%s: %d calls, %d failed, the slowest took %s", what, len(calls), len(failed), slowest.Round(time.Millisecond))
 	assert.Empty(t, failed[:min(len(failed), 3)], what)
+}
+
+func failedOf(calls []lab.Call) []lab.Call {
+	return slices.DeleteFunc(slices.Clone(calls), func(c lab.Call) bool { return c.Failure == "" })
 }
 
 func answerers(calls []lab.Call) (ids []string) {

@@ -71,11 +71,16 @@ func (n *Node) Store(ctx context.Context, to store.Writer, record service.Publis
 		changed = changed[len(batch):]
 		var ops []store.Op
 		for _, name := range batch {
-			op := store.Op{Key: n.keys.Instances(name) + n.name, Delete: len(want[name]) == 0}
-			if n.Instances[name] = want[name]; op.Delete {
+			op := store.Op{Key: n.keys.Instances(name) + n.name}
+			switch {
+			case len(want[name]) > 0:
+				n.Instances[name], op.Value = want[name], Encode(want[name])
+			case len(n.Instances[name]) > 0:
+				// The key is emptied first, and deleted by a later write: that is how a service.Feed tells this from an accident.
+				n.Instances[name], op.Value, changed = nil, Encode([]service.Instance{}), append(changed, name)
+			default:
 				delete(n.Instances, name)
-			} else {
-				op.Value = Encode(want[name])
+				op.Delete = true
 			}
 			ops = append(ops, op)
 		}

@@ -1,7 +1,9 @@
 package publish
 
 import (
+	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -51,5 +53,37 @@ func TestNoKeyIsLeftBehindAndNoneIsWrittenTwice(t *testing.T) {
 		assert.ErrorIs(t, load().Store(ctx, s, record, nil, away), store.ErrConflict, "the leader must leave a node that is back alone")
 		require.NoError(t, load().Store(ctx, s, record, nil))
 		assert.Len(t, list(), 2)
+	})
+}
+
+// feeding shows each write to a Feed, as a watch would.
+type feeding struct {
+	store.Writer
+	folder string
+	feed   service.Feed
+}
+
+func (f *feeding) Commit(ctx context.Context, conditions []store.Condition, ops []store.Op) error {
+	var update store.Update
+	for _, op := range ops {
+		if mine := strings.HasPrefix(op.Key, f.folder); mine && op.Delete {
+			update.Deleted = append(update.Deleted, op.Key)
+		} else if mine {
+			update.Entries = append(update.Entries, store.Entry{Key: op.Key, Value: op.Value})
+		}
+	}
+	f.feed = f.feed.Apply(f.folder, update)
+	return f.Writer.Commit(ctx, conditions, ops)
+}
+
+func TestCallersBelieveARemovalAtOnce(t *testing.T) {
+	servers.EachStore(t, func(t *testing.T, s store.Store) {
+		to := &feeding{Writer: s, folder: keys.Instances(service.Name{Namespace: "shop", Service: "s0"})}
+		node, err := Load(t.Context(), s, keys, "a")
+		require.NoError(t, err)
+		require.NoError(t, node.Store(t.Context(), to, service.Published{}, instances(0, 1, service.Healthy)))
+		require.Len(t, to.feed.Instances(), 1)
+		require.NoError(t, node.Store(t.Context(), to, service.Published{}, nil))
+		assert.Empty(t, to.feed.Instances())
 	})
 }
