@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, faults, bench, compat]
+  build-tags: [e2e, faults, bench, compat, promises]
 
 linters:
   default: standard

@@ -2,10 +2,10 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 PREFIX ?= /usr/local
 CNI_DIR ?= /opt/cni/bin
 LDFLAGS := -s -w -X github.com/netreap/netreap/pkg/version.version=$(VERSION)
-TAGS := e2e,faults,bench,compat
+TAGS := e2e,faults,bench,compat,promises
 export CGO_ENABLED := 0
 
-.PHONY: build install dist demo test race lint e2e compat faults bench lab-up lab-down
+.PHONY: build install dist demo test race lint fuzz e2e compat promises faults bench lab-up lab-down
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/netreap ./operator
@@ -29,6 +29,13 @@ test:
 race:
 	CGO_ENABLED=1 go test -race -timeout 60m ./...
 
+# Each fuzz test runs for FUZZTIME, one after another.
+FUZZTIME ?= 10m
+fuzz:
+	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) || exit 1; \
+	done
+
 lint:
 	go vet -tags $(TAGS) ./...
 	"$$(go run ./test/tools/which golangci-lint)" run
@@ -42,6 +49,11 @@ e2e:
 LABS ?= 2
 compat:
 	go test -tags e2e,compat -count=1 -v -parallel $(LABS) -timeout 180m -run '^TestCompat$$/$(RUN)' ./test/e2e
+
+# These build the last release, and so need the checkout's history. The second needs root.
+promises:
+	go test -tags promises -count=1 -timeout 30m ./test/promises
+	$(MAKE) e2e RUN='^TestUpgrade'
 
 faults:
 	go test -tags faults -count=1 -v -timeout 180m -run '$(RUN)' ./test/faults

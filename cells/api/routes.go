@@ -21,7 +21,13 @@ import (
 	"github.com/netreap/netreap/cells/self"
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/diagnose"
+	"github.com/netreap/netreap/pkg/explain/inquiry"
+	"github.com/netreap/netreap/pkg/keys"
+	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/overview/view"
+	"github.com/netreap/netreap/pkg/policy/catalog"
+	"github.com/netreap/netreap/pkg/policy/changelog"
 )
 
 const answerTimeout = 2 * time.Minute
@@ -37,16 +43,17 @@ type sources struct {
 	Doctor   *doctor.Doctor
 	Client   *agent.Client
 	Stores   *kvstore.Stores
+	Nomad    *nomad.Client
 	Policies *policy.Policies
 	DB       *statedb.DB
 }
 
 func routes(in sources) http.Handler {
 	mux, turn := http.NewServeMux(), semaphore.NewWeighted(1)
-	mux.Handle("GET /{$}", pageFile("index.html", "text/html"))
-	mux.Handle("GET /page.css", pageFile("page.css", "text/css"))
-	for _, script := range []string{"page.js", "dom.js", "map.js", "tables.js"} {
-		mux.Handle("GET /"+script, pageFile(script, "text/javascript"))
+	mux.Handle("GET /{$}", pageFile("index.html"))
+	files, _ := page.ReadDir("page") // It is embedded.
+	for _, file := range files {
+		mux.Handle("GET /"+file.Name(), pageFile(file.Name()))
 	}
 	mux.Handle("GET /v1/status", answer(func(r *http.Request) (overview.Node, error) { return in.status(r.Context()), nil }))
 	mux.Handle("GET /v1/tables", answer(func(*http.Request) ([]TableSummary, error) { return summarizeTables(in.DB), nil }))
@@ -54,33 +61,53 @@ func routes(in sources) http.Handler {
 	mux.Handle("GET /v1/doctor", heavy(turn, answer(func(r *http.Request) (diagnose.Report, error) {
 		return in.Doctor.Examine(r.Context()), r.Context().Err()
 	})))
-	mux.Handle("GET /v1/cluster", heavy(turn, answer(func(r *http.Request) (overview.Cluster, error) {
-		stores, err := in.stores()
-		if err != nil {
-			return overview.Cluster{}, err
-		}
-		return stores.ReadWithoutRules(r.Context())
-	})))
-	mux.Handle("GET /v1/map", heavy(turn, answer(func(r *http.Request) (overview.Map, error) {
-		stores, err := in.stores()
-		if err != nil {
-			return overview.Map{}, err
-		}
-		return stores.Map(r.Context(), r.FormValue("namespace"))
-	})))
+	for name, handler := range map[string]http.Handler{
+		"cluster": ofCluster(in, func(c view.Cluster, r *http.Request) (overview.Cluster, error) {
+			return c.ReadWithoutRules(r.Context())
+		}),
+		"map": ofCluster(in, func(c view.Cluster, r *http.Request) (overview.Map, error) {
+			return c.Map(r.Context(), r.FormValue("namespace"))
+		}),
+		"access": ofCluster(in, func(c view.Cluster, r *http.Request) (overview.WholeMap, error) {
+			return c.WholeMap(r.Context(), r.FormValue("first"))
+		}),
+		"verdict": ofCluster(in, func(c view.Cluster, r *http.Request) (inquiry.Pair, error) {
+			return inquiry.AskPair(r.Context(), c.Stores, r.FormValue("from"), r.FormValue("to"), r.FormValue("port"))
+		}),
+		"policy": ofCluster(in, func(c view.Cluster, r *http.Request) (view.Policy, error) {
+			return c.Policy(r.Context(), r.FormValue("name"))
+		}),
+		"traffic": ofCluster(in, func(c view.Cluster, r *http.Request) (view.Traffic, error) {
+			return c.Traffic(r.Context(), r.FormValue("namespace"))
+		}),
+		"changes":  ofCluster(in, func(c view.Cluster, r *http.Request) (view.Changes, error) { return c.Changes(r.Context()) }),
+		"services": ofCluster(in, func(c view.Cluster, r *http.Request) (view.Services, error) { return c.Services(r.Context()) }),
+	} {
+		mux.Handle("GET /v1/"+name, heavy(turn, handler))
+	}
 	return mux
 }
 
-func (in sources) stores() (overview.Stores, error) {
-	c, connected, _ := in.Stores.Get()
-	if !connected {
-		return overview.Stores{}, errors.New("the operator has no kvstore yet: see `netreap doctor`")
-	}
-	return overview.Stores{KV: c.KV, PolicyStore: c.Policies, Cluster: c.Cluster, Sources: in.Policies.Config.Sources(c.Cluster)}, nil
+// ofCluster answers from the stores, once the operator has them.
+func ofCluster[T any](in sources, compute func(view.Cluster, *http.Request) (T, error)) http.Handler {
+	return answer(func(r *http.Request) (none T, _ error) {
+		c, connected, _ := in.Stores.Get()
+		if !connected {
+			return none, errors.New("the operator has no kvstore yet: see `netreap doctor`")
+		}
+		config := in.Policies.Config
+		return compute(view.Cluster{
+			Stores: overview.Stores{KV: c.KV, PolicyStore: c.Policies, Cluster: c.Cluster, Sources: config.Sources(c.Cluster)},
+			Own:    catalog.Policies{Store: c.Policies, Prefix: keys.Folder(config.PoliciesPrefix)},
+			Seen:   changelog.Ring{Store: c.KV, Folder: c.Cluster.SeenChanges()},
+			Nomad:  in.Nomad,
+		}, r)
+	})
 }
 
 // pageFile states the type, which would otherwise load the host's whole table of them.
-func pageFile(name, kind string) http.Handler {
+func pageFile(name string) http.Handler {
+	kind := map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript"}[path.Ext(name)]
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		data, err := page.ReadFile(path.Join("page", name))
 		if err != nil {

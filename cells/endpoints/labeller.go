@@ -26,14 +26,17 @@ type Labeller struct {
 	node     *nomad.Node
 	policies *policy.Policies
 	log      *slog.Logger
+	failures *failures
+}
 
-	mu sync.Mutex
-	// failures has the error of the last attempt to label each allocation, if that failed.
-	failures map[string]error
+// failures has the error of the last attempt to label each allocation, if that failed.
+type failures struct {
+	mu           sync.Mutex
+	byAllocation map[string]error
 }
 
 func newLabeller(config Config, a *agent.Agent, client *agentapi.Client, node *nomad.Node, policies *policy.Policies, log *slog.Logger) *Labeller {
-	return &Labeller{config: config, agent: a, client: client, node: node, policies: policies, log: log, failures: map[string]error{}}
+	return &Labeller{config: config, agent: a, client: client, node: node, policies: policies, log: log, failures: &failures{byAllocation: map[string]error{}}}
 }
 
 // Grant is what an endpoint may be given now.
@@ -114,19 +117,19 @@ func (l *Labeller) label(ctx context.Context, seen agentapi.Endpoint) error {
 }
 
 func (l *Labeller) noteOutcome(allocationID string, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.failures[allocationID] = err; err == nil {
-		delete(l.failures, allocationID)
+	l.failures.mu.Lock()
+	defer l.failures.mu.Unlock()
+	if l.failures.byAllocation[allocationID] = err; err == nil {
+		delete(l.failures.byAllocation, allocationID)
 	}
 }
 
 // lastFailures also forgets those of the allocations that are gone.
 func (l *Labeller) lastFailures(exists func(allocationID string) bool) map[string]error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	maps.DeleteFunc(l.failures, func(id string, _ error) bool { return !exists(id) })
-	return maps.Clone(l.failures)
+	l.failures.mu.Lock()
+	defer l.failures.mu.Unlock()
+	maps.DeleteFunc(l.failures.byAllocation, func(id string, _ error) bool { return !exists(id) })
+	return maps.Clone(l.failures.byAllocation)
 }
 
 // settled says whether the endpoint has its labels, or is gone.

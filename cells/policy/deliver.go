@@ -15,6 +15,7 @@ import (
 	"github.com/netreap/netreap/cells/kvstore"
 	"github.com/netreap/netreap/pkg/guard"
 	"github.com/netreap/netreap/pkg/latest"
+	"github.com/netreap/netreap/pkg/policy/resolve"
 	"github.com/netreap/netreap/pkg/policy/sink"
 )
 
@@ -206,7 +207,7 @@ func (d *deliverer) announce(view view, at time.Time, applied bool) sink.Receipt
 	}
 	next := delivery{
 		Receipt: d.sink.Receipt(), policies: d.tables.enforced.NumObjects(d.tables.db.ReadTxn()),
-		problems: slices.Concat(view.unfinished, problems), caughtUp: d.caughtUp, steps: d.steps.count(),
+		problems: slices.Concat(view.unfinished, problems), instead: resolve.Instead(view.troubled, view.Node), caughtUp: d.caughtUp, steps: d.steps.count(),
 	}
 	if applied {
 		next.at, next.sources = at, view.applied

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -25,6 +26,7 @@ type delivery struct {
 	sources  map[string]report.Source
 	policies int
 	problems []report.Problem
+	instead  map[string]json.RawMessage
 	// caughtUp is false while the agent may have only what it had before the node was away, which is not enough for labels.
 	caughtUp bool
 	// steps counts those that have led to it.
@@ -89,7 +91,7 @@ func (v *verifier) verify(ctx context.Context, d delivery, newer <-chan struct{}
 func (d delivery) reportLoaded(n *report.Node) {
 	listed := d.problems[:min(len(d.problems), report.MaxProblems)]
 	sameProblems := slices.Equal(listed, n.Problems)
-	n.Policies, n.Problems, n.ProblemCount = d.policies, listed, len(d.problems)
+	n.Policies, n.Problems, n.ProblemCount, n.Instead = d.policies, listed, len(d.problems), d.instead
 	// An earlier digest must not pass for the present state: the store can come
 	// back to it, and the end of a problem need not change it.
 	withdraw(n, func(name string) bool {

@@ -41,7 +41,8 @@ flows=netreap/flows/v1/$cluster
 grant netreap-node read "$flows/"
 grant netreap-node readwrite "$flows/nodes/"
 
-grant netreap-cluster read netreap/policies/v1/ netreap.io/policy "netreap/status/v1/$cluster/" "netreap/jobs/v1/$cluster/"
+grant netreap-cluster read netreap/policies/v1/ netreap.io/policy netreap/history/v1/ \
+	"netreap/status/v1/$cluster/" "netreap/jobs/v1/$cluster/"
 grant netreap-cluster readwrite "service/netreaper/leader/$cluster/" "netreap/leader/v1/$cluster/" \
 	"netreap/nodes/v1/$cluster/" "netreap/ipam/v1/$cluster/" "netreap/confirm/v1/$cluster/" "netreap/variables/v1/$cluster/" \
 	"$services/" "$flows/" cilium/.heartbeat "cilium/cluster-config/$cluster" "cilium/state/nodes/v1/$cluster/" cilium/state/identities/v1/

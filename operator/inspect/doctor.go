@@ -2,6 +2,8 @@ package inspect
 
 import (
 	"errors"
+	"net"
+	"net/netip"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,7 +43,7 @@ func doctorCommand(operator *pflag.FlagSet, newDoctor func() (*doctor.Doctor, er
 		if !*local {
 			result.Report, err = ask[diagnose.Report](cmd.Context(), cmd.Flags(), "/v1/doctor")
 		}
-		if address, _ := cmd.Flags().GetString("api-address"); err == nil && len(result.Skipped) > 0 && strings.HasPrefix(address, "127.0.0.1:") {
+		if address, _ := cmd.Flags().GetString("api-address"); err == nil && len(result.Skipped) > 0 && onThisHost(address) {
 			// Without settings of its own, the command leaves the report as it is.
 			if d, err := newDoctor(); err == nil {
 				result.Report = d.CompleteOnHost(cmd.Context(), result.Report)
@@ -80,4 +82,11 @@ func writeDiagnosis(p *page, d diagnosis) {
 	default:
 		p.line("%d findings, with %s.", len(d.Findings), by)
 	}
+}
+
+// onThisHost says whether an operator that answers at the address shares the command's machine.
+func onThisHost(address string) bool {
+	host, _, _ := net.SplitHostPort(address) // It has answered there.
+	ip, _ := netip.ParseAddr(host)
+	return host == "" || strings.EqualFold(host, "localhost") || ip.IsLoopback() || ip.IsUnspecified()
 }

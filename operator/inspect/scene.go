@@ -11,6 +11,8 @@ import (
 
 	"github.com/netreap/netreap/operator/manage"
 	"github.com/netreap/netreap/operator/offline"
+	"github.com/netreap/netreap/operator/settings"
+	"github.com/netreap/netreap/pkg/explain/inquiry"
 	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
@@ -40,40 +42,18 @@ func sceneFlags(cmd *cobra.Command) *scene {
 	return s
 }
 
-// cast is the policies, and the workloads that a name may mean.
-type cast struct {
-	policies         map[string]policy.Rules
-	site             *ways.Site
-	planned, running []overview.Workload
-	// jobs are those of planned.
-	jobs []workload.Job
-	// dnsPort is that of the nodes' resolvers, if it is known.
-	dnsPort uint16
-	// stores is nil, and stored empty, when the policies come from files.
-	stores *overview.Stores
-	stored overview.Policies
-	fleet  overview.Fleet
-	layout *overview.Layout
-	// anywhere stands in for the nodes where none is known.
-	anywhere []*ways.Node
-	// idleHostRules says that some rule has a nodeSelector, and --enable-host-firewall was not given.
-	idleHostRules bool
-	// onlyKnown makes it an error to name a job or service that nothing describes.
-	onlyKnown bool
-}
-
 // read takes the jobs to have the labels of their services, if services are asked about.
-func (s *scene) read(cmd *cobra.Command, services bool) (*cast, error) {
+func (s *scene) read(cmd *cobra.Command, services bool) (*inquiry.Scene, error) {
 	s.offline = s.offline || len(s.files) > 0
 	settings, errSettings := s.readSettings(s.offline)
 	_, errOptions := s.jobs.Options()
 	if err := errors.Join(errSettings, errOptions); err != nil {
 		return nil, err
 	}
-	c := &cast{layout: overview.NewLayout(overview.Fleet{}), policies: map[string]policy.Rules{}}
+	c := &inquiry.Scene{Layout: overview.NewLayout(overview.Fleet{}), Policies: map[string]policy.Rules{}, Warn: func(warnings ...string) { warn(cmd, warnings...) }}
 	err := s.readNodes(c, settings)
 	if err == nil {
-		c.jobs, err = s.jobs.ReadAll(cmd, s.jobPaths)
+		c.Jobs, err = s.jobs.ReadAll(cmd, s.jobPaths)
 	}
 	var paths map[string]string
 	if err == nil && s.offline {
@@ -85,13 +65,13 @@ func (s *scene) read(cmd *cobra.Command, services bool) (*cast, error) {
 		return nil, err
 	}
 	// Only a node with --services enforces a policy that selects by them.
-	s.jobs.Services = s.jobs.Services || services || slices.ContainsFunc(slices.Collect(maps.Values(c.policies)), policy.Rules.SelectsServices)
+	s.jobs.Services = s.jobs.Services || services || slices.ContainsFunc(slices.Collect(maps.Values(c.Policies)), policy.Rules.SelectsServices)
 	groups, err := s.plan(cmd, c)
 	if err != nil {
 		return nil, err
 	}
 	if s.offline {
-		advice := offline.Advise(c.policies, groups)
+		advice := offline.Advise(c.Policies, groups)
 		for _, name := range slices.Sorted(maps.Keys(advice)) {
 			if path, isFile := paths[name]; isFile {
 				warnOf(cmd, path, advice[name])
@@ -100,12 +80,11 @@ func (s *scene) read(cmd *cobra.Command, services bool) (*cast, error) {
 			}
 		}
 	}
-	for _, rules := range c.policies {
+	for _, rules := range c.Policies {
 		host, _ := rules.SplitHost()
-		c.idleHostRules = c.idleHostRules || len(host) > 0 && !cmd.Flags().Changed("enable-host-firewall")
+		c.IdleHostRules = c.IdleHostRules || len(host) > 0 && !cmd.Flags().Changed("enable-host-firewall")
 	}
-	c.site, err = ways.NewSite(c.policies, c.layout.Nodes)
-	return c, err
+	return c, c.Load()
 }
 
 func warnOf(cmd *cobra.Command, subject string, warnings []string) {
@@ -115,7 +94,7 @@ func warnOf(cmd *cobra.Command, subject string, warnings []string) {
 }
 
 // readNodes makes sure of two nodes, since a way within one differs from a way between two.
-func (s *scene) readNodes(c *cast, settings report.Settings) error {
+func (s *scene) readNodes(c *inquiry.Scene, settings report.Settings) error {
 	if len(s.nodes) > 0 && !s.offline {
 		return errors.New("the nodes report their own labels: give --node only with -f")
 	}
@@ -132,19 +111,19 @@ func (s *scene) readNodes(c *cast, settings report.Settings) error {
 		if node.Name == "" || strings.Contains(node.Name, "=") {
 			return fmt.Errorf("--node %q: give the node's name first", text)
 		}
-		c.anywhere = append(c.anywhere, node)
+		c.Anywhere = append(c.Anywhere, node)
 	}
 	for _, name := range []string{"a node", "another node"}[min(2, len(s.nodes)):] {
-		c.anywhere = append(c.anywhere, &ways.Node{Name: name, Settings: settings})
+		c.Anywhere = append(c.Anywhere, &ways.Node{Name: name, Settings: settings})
 	}
 	if s.offline {
-		c.layout.Nodes = c.anywhere
+		c.Layout.Nodes = c.Anywhere
 	}
 	return nil
 }
 
 // readFiles returns the path of each policy.
-func (s *scene) readFiles(cmd *cobra.Command, c *cast) (paths map[string]string, err error) {
+func (s *scene) readFiles(cmd *cobra.Command, c *inquiry.Scene) (paths map[string]string, err error) {
 	if slices.Equal(s.files, []string{"-"}) {
 		paths = map[string]string{"-": "-"}
 	} else if len(s.files) > 0 {
@@ -162,25 +141,18 @@ func (s *scene) readFiles(cmd *cobra.Command, c *cast) (paths map[string]string,
 			return nil, fmt.Errorf("%s: %w", paths[name], err)
 		}
 		warnOf(cmd, paths[name], parsed.Warnings)
-		c.policies[name] = scoped
+		c.Policies[name] = scoped
 	}
 	return paths, nil
 }
 
-func (s *scene) readCluster(cmd *cobra.Command, c *cast) error {
+func (s *scene) readCluster(cmd *cobra.Command, c *inquiry.Scene) error {
 	stores, fleet, err := s.survey.Stores(cmd.Context())
 	if err != nil {
 		return err
 	}
-	policies, errPolicies := stores.Policies(cmd.Context())
-	identities, errIdentities := stores.Identities(cmd.Context())
-	if err := errors.Join(errPolicies, errIdentities); err != nil {
+	if err := c.ReadCluster(cmd.Context(), stores, fleet); err != nil {
 		return err
-	}
-	warn(cmd, policies.Doubts(fleet)...)
-	c.policies, c.stored, c.running, c.stores, c.fleet = policies.Rules(), policies, identities.Running, &stores, fleet
-	if c.layout, err = stores.Layout(cmd.Context(), fleet, identities); err != nil {
-		warn(cmd, "the nodes' addresses are not known: "+err.Error())
 	}
 	if len(fleet.Reports) > 0 && !cmd.Flags().Changed("job-policies") {
 		s.jobs.Policies = fleet.Reports[0].Labelling.JobPolicies
@@ -189,25 +161,55 @@ func (s *scene) readCluster(cmd *cobra.Command, c *cast) error {
 }
 
 // plan adds the groups of the job files, and their own policies.
-func (s *scene) plan(cmd *cobra.Command, c *cast) (groups []offline.Group, err error) {
-	for _, job := range c.jobs {
+func (s *scene) plan(cmd *cobra.Command, c *inquiry.Scene) (groups []offline.Group, err error) {
+	for _, job := range c.Jobs {
 		for _, group := range job.TaskGroups {
 			g, err := s.jobs.Group(job, group.Name, policy.Newest())
 			if err == nil && !s.jobs.Services && g.Rules.SelectsServices() {
-				s.jobs.Services, c.planned = true, nil
+				s.jobs.Services, c.Planned = true, nil
 				return s.plan(cmd, c)
 			} else if err != nil {
 				return nil, fmt.Errorf("job %q: %w", job.ID, err)
 			}
 			w := overview.Planned(job, group.Name, g.Labels)
 			if w.Own, w.Declared.Bypass = g.Own, job.Ungoverned(group.Name); g.Own != nil {
-				c.policies[g.Own.Name()] = g.Rules
+				c.Policies[g.Own.Name()] = g.Rules
 			}
-			groups, c.planned = append(groups, g), append(c.planned, w)
+			groups, c.Planned = append(groups, g), append(c.Planned, w)
 		}
 	}
 	for _, g := range groups {
 		warnOf(cmd, fmt.Sprintf("job %q, group %q", g.Job.ID, g.Name), slices.Concat(g.LeftOut, g.TaskMeta(), g.Warnings))
 	}
 	return groups, nil
+}
+
+// settingsFlags adds the flags that describe the nodes where there is no cluster to ask, and returns their reader.
+func settingsFlags(cmd *cobra.Command) func(offline bool) (report.Settings, error) {
+	var s report.Settings
+	flags := cmd.Flags()
+	mode := flags.String("enable-policy", "default", "with -f, as on the agent: default, always or never")
+	localhost := flags.String("allow-localhost", "auto", "with -f, as on the agent: auto, always or policy")
+	flags.BoolVar(&s.Audit, "policy-audit-mode", false, "with -f, as on the agent: nothing is dropped")
+	flags.BoolVar(&s.HostFirewall, "enable-host-firewall", false, "with -f, as on the agent: nodeSelector rules work")
+	flags.BoolVar(&s.DualStack, "enable-ipv6", false, "with -f, as on the agent: workloads have IPv6 too")
+	flags.BoolVar(&s.AllowChecks, "allow-checks", false, "with -f, as on the operator: a node may reach the ports of the checks in --job")
+	return func(offline bool) (report.Settings, error) {
+		if !slices.Contains([]string{"default", report.EnforceAlways, report.EnforceNever}, *mode) {
+			return s, fmt.Errorf("--enable-policy %q: give default, always or never", *mode)
+		}
+		if !slices.Contains([]string{"auto", "always", "policy"}, *localhost) {
+			return s, fmt.Errorf("--allow-localhost %q: give auto, always or policy", *localhost)
+		}
+		if s.AllowLocalhost = *localhost == "always"; *mode != "default" {
+			s.Enforcement = *mode
+		}
+		// The operator's config file may hold --allow-checks too.
+		if asked := s; !offline {
+			if asked.AllowChecks = s.AllowChecks && settings.Origin(flags.Lookup("allow-checks")) == "flag"; asked != (report.Settings{}) {
+				return s, errors.New("the nodes report their own settings: give flags such as --enable-policy and --allow-checks only with -f")
+			}
+		}
+		return s, nil
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/operator/manage"
 	"github.com/netreap/netreap/operator/offline"
+	"github.com/netreap/netreap/pkg/explain/inquiry"
 	"github.com/netreap/netreap/pkg/policy/expect"
 )
 
@@ -26,9 +27,9 @@ type testResult struct {
 	// Error says why it could not be judged.
 	Error string `json:"error,omitempty"`
 	// Judged counts its connections, and Wrong those that fared otherwise. Failures are the first of these.
-	Judged   int          `json:"judged"`
-	Wrong    int          `json:"wrong"`
-	Failures []connection `json:"failures,omitempty"`
+	Judged   int                  `json:"judged"`
+	Wrong    int                  `json:"wrong"`
+	Failures []inquiry.Connection `json:"failures,omitempty"`
 }
 
 // TestCommand returns `netreap policy test`.
@@ -80,7 +81,7 @@ func runTests(cmd *cobra.Command, scene *scene, paths []string) (results []testR
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		for _, test := range more {
-			tests, results = append(tests, test), append(results, testResult{File: path, Line: test.Line, Name: test.Title(), Expect: verdictWord(test.Allowed)})
+			tests, results = append(tests, test), append(results, testResult{File: path, Line: test.Line, Name: test.Title(), Expect: inquiry.Word(test.Allowed)})
 			for _, to := range test.To {
 				services = services || !strings.Contains(to.Text, "/")
 			}
@@ -90,18 +91,18 @@ func runTests(cmd *cobra.Command, scene *scene, paths []string) (results []testR
 	if err != nil {
 		return nil, err
 	}
-	if c.onlyKnown = true; c.stores != nil {
-		idle, err := manage.IdleWorkloads(cmd.Context(), c.fleet, c.running)
+	if c.OnlyKnown = true; c.IsCluster() {
+		idle, err := manage.IdleWorkloads(cmd.Context(), c.Fleet, c.Running)
 		if err != nil {
 			warn(cmd, "jobs that are between runs are left out: "+err.Error())
 		}
-		if err := c.addIdle(idle); err != nil {
+		if err := c.AddIdle(idle); err != nil {
 			return nil, err
 		}
 	}
-	var judged []connection
+	var judged []inquiry.Connection
 	for i, test := range tests {
-		err := c.test(cmd, test, func(one connection) {
+		err := c.Test(cmd.Context(), test, func(one inquiry.Connection) {
 			r := &results[i]
 			if r.Judged++; one.Unsettled || one.Allowed != test.Allowed {
 				if r.Wrong++; r.Wrong <= mostFailures {
@@ -119,7 +120,7 @@ func runTests(cmd *cobra.Command, scene *scene, paths []string) (results []testR
 			results[i].Error = err.Error()
 		}
 	}
-	c.warnOfNodes(cmd, judged)
+	c.WarnOfNodes(judged)
 	return results, nil
 }
 
@@ -140,7 +141,7 @@ func (r testResult) details() string {
 	if r.Error != "" {
 		p.line("%s", r.Error)
 	}
-	writeExplanation(&p, explanation{Connections: r.Failures})
+	writeExplanation(&p, inquiry.Explanation{Connections: r.Failures})
 	if more := r.Wrong - len(r.Failures); more > 0 {
 		p.line("and %d more connections", more)
 	}

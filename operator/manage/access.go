@@ -56,7 +56,7 @@ func (s *Survey) accessAfter(ctx context.Context, policies *Policies, p catalog.
 	if err != nil {
 		return nil, err
 	}
-	identities, err := stores.Identities(ctx)
+	identities, err := s.identitiesIn(ctx, stores)
 	if err != nil {
 		return nil, err
 	}
@@ -100,9 +100,7 @@ func (s *Survey) accessAfter(ctx context.Context, policies *Policies, p catalog.
 // namingAddresses keeps the rules that have a CIDR or a DNS name among their peers.
 func namingAddresses(rules policy.Rules) policy.Rules {
 	return slices.DeleteFunc(slices.Clone(rules), func(rule policy.Rule) bool {
-		return !slices.ContainsFunc(slices.Concat(rule.Ingress, rule.IngressDeny, rule.Egress, rule.EgressDeny), func(e policy.Entry) bool {
-			return len(e.FromCIDR)+len(e.FromCIDRSet)+len(e.ToCIDR)+len(e.ToCIDRSet)+len(e.ToFQDNs) > 0
-		})
+		return !slices.ContainsFunc(slices.Concat(rule.Ingress, rule.IngressDeny, rule.Egress, rule.EgressDeny), policy.Entry.NamesAddresses)
 	})
 }
 

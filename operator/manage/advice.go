@@ -60,7 +60,7 @@ func (s *Survey) knownTo(ctx context.Context, rules policy.Rules) (known []advic
 	if err != nil {
 		return nil
 	}
-	identities, err := stores.Identities(ctx)
+	identities, err := s.identitiesIn(ctx, stores)
 	if err != nil {
 		return nil
 	}

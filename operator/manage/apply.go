@@ -127,9 +127,6 @@ func applyCommand() *cobra.Command {
 	}
 	w, in := writingFlags(cmd, history.Apply), inputFlags(cmd)
 	cmd.RunE = w.run(func(cmd *cobra.Command, args []string) error {
-		if err := w.check(cmd); err != nil {
-			return err
-		}
 		policies, p, err := in.plan(cmd, w.survey(), args)
 		if err != nil {
 			return err

@@ -58,9 +58,6 @@ func (s *Survey) forecast(ctx context.Context, policies *Policies, p catalog.Pla
 		}
 	}
 	f.Doubts = append(f.Doubts, r.unknown...)
-	for _, prefix := range r.stored.Unread {
-		f.Doubts = append(f.Doubts, fmt.Sprintf("the credentials may not read %s, so its policies are left out", prefix))
-	}
 	return f, nil
 }
 
@@ -87,7 +84,7 @@ func beyondRecords(rules policy.Rules) []byte {
 }
 
 // warnings are for a reader of the text.
-func (f *forecast) warnings() []string { return append(holes(f.Coverage, f.Since), f.Doubts...) }
+func (f *forecast) warnings() []string { return append(f.Coverage.Holes(f.Since), f.Doubts...) }
 
 func (f *forecast) String() string {
 	switch {

@@ -45,7 +45,7 @@ func draftCommand() *cobra.Command {
 			return err
 		}
 		if !output.JSON() {
-			warn(cmd, "flows", holes(coverage, coverage.Since)...)
+			warn(cmd, "flows", coverage.Holes(coverage.Since)...)
 			for _, note := range result.Notes {
 				warn(cmd, note.Subject, note.Text)
 			}
@@ -65,7 +65,7 @@ func (s *Survey) draft(cmd *cobra.Command, chosen *choice) (result draft.Result,
 		return result, coverage, err
 	}
 	if r.coverage.Since.IsZero() {
-		warn(cmd, "flows", holes(r.coverage, r.coverage.Since)...)
+		warn(cmd, "flows", r.coverage.Holes(r.coverage.Since)...)
 		return result, coverage, errNoRecords
 	}
 	var unasked error

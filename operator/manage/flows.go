@@ -66,7 +66,7 @@ func (l *flowsListing) list(cmd *cobra.Command, _ []string) error {
 	if err := l.settle(); err != nil {
 		return err
 	}
-	r, verdicts, err := l.read(cmd.Context())
+	r, verdicts, err := l.judge(cmd.Context())
 	if err != nil {
 		return err
 	}
@@ -74,8 +74,9 @@ func (l *flowsListing) list(cmd *cobra.Command, _ []string) error {
 		return errNoRecords
 	}
 	if !l.output.JSON() || l.follow {
-		warn(cmd, "flows", holes(r.coverage, l.since.Time)...)
+		warn(cmd, "flows", r.coverage.Holes(l.since.Time)...)
 	}
+	warn(cmd, "flows", r.unknown...)
 	switch {
 	case l.unused:
 		return l.listUnused(cmd, r, verdicts)
@@ -89,7 +90,7 @@ func (l *flowsListing) list(cmd *cobra.Command, _ []string) error {
 	}{r.coverage, shown}, connectionsText(shown, true)+watched(r.coverage)+"\n")
 }
 
-func (l *flowsListing) read(ctx context.Context) (*recorded, *impact.Verdicts, error) {
+func (l *flowsListing) judge(ctx context.Context) (*recorded, *impact.Verdicts, error) {
 	r, err := l.recorded(ctx)
 	if err == nil {
 		err = l.site(ctx, r, nil)
@@ -158,7 +159,7 @@ func (l *flowsListing) keepListing(cmd *cobra.Command, r *recorded, verdicts *im
 		})
 		if !heading && slices.ContainsFunc(fresh, func(r *flow.Record) bool { return r.Verdict == flow.Dropped }) {
 			// A new drop is most often of a new policy.
-			if l.stored = nil; l.site(cmd.Context(), r, nil) == nil {
+			if l.read = (readings{}); l.site(cmd.Context(), r, nil) == nil {
 				verdicts = r.site.Under(r.stored.Rules())
 			}
 		}

@@ -1,7 +1,6 @@
 package manage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,8 @@ import (
 	"github.com/netreap/netreap/operator/cli"
 	"github.com/netreap/netreap/pkg/history"
 	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/policy/catalog"
 	"github.com/netreap/netreap/pkg/policy/changelog"
 	"github.com/netreap/netreap/pkg/store/variables"
 )
@@ -52,51 +53,24 @@ func logCommand() *cobra.Command {
 	return cmd
 }
 
-// changes reads the log of the policies' own store, the leader's, and those of the other places in which the leader saw writes.
 func (c *Connection) changes(cmd *cobra.Command, policies *Policies) ([]changelog.Entry, error) {
 	ctx := cmd.Context()
-	own, err := readRing(cmd, policies.Log())
-	if err != nil {
-		return nil, err
-	}
-	var seen []changelog.Entry
-	agents, err := c.Agents(ctx)
-	if err == nil {
-		seen, err = readRing(cmd, changelog.Ring{Store: agents, Folder: agents.Cluster.SeenChanges()})
-	}
-	if err != nil {
-		warn(cmd, "log", "other tools' writes are left out, since the leader keeps those in the agents' kvstore: "+err.Error())
-	}
-	authored, read := [][]changelog.Entry{own}, map[string]bool{policies.Namespace: true, "*": true}
-	for _, e := range seen {
-		if read[e.Namespace] {
-			continue
+	logs := catalog.Logs{Own: policies, Warn: func(subject string, warnings ...string) { warn(cmd, subject, warnings...) }}
+	logs.Seen = func() (changelog.Ring, error) {
+		agents, err := c.Agents(ctx)
+		if err != nil {
+			return changelog.Ring{}, err
 		}
-		read[e.Namespace] = true
+		return changelog.Ring{Store: agents, Folder: agents.Cluster.SeenChanges()}, nil
+	}
+	logs.Open = func(namespace string) (*Policies, error) {
 		at := location{prefix: policies.Prefix}
-		if e.Namespace != "" {
-			at.kind, at.namespace = variables.Kind, e.Namespace
+		if namespace != "" {
+			at.kind, at.namespace = variables.Kind, namespace
 		}
-		other, err := c.policiesAt(ctx, at, "--policy-store")
-		var entries []changelog.Entry
-		if err == nil {
-			entries, err = readRing(cmd, other.Log())
-		}
-		if authored = append(authored, entries); err != nil {
-			warn(cmd, cmp.Or(e.Namespace, "the kvstore"), "its changes are listed as other tools' writes, since its log cannot be read: "+err.Error())
-		}
+		return c.policiesAt(ctx, at, "--policy-store")
 	}
-	return changelog.Combine(seen, authored...), nil
-}
-
-// readRing goes on without the entries that are unreadable.
-func readRing(cmd *cobra.Command, ring changelog.Ring) ([]changelog.Entry, error) {
-	entries, err := ring.Read(cmd.Context())
-	if errors.Is(err, history.ErrCorrupt) {
-		warn(cmd, "log", strings.Split(err.Error(), "\n")...)
-		return entries, nil
-	}
-	return entries, err
+	return logs.Read(ctx)
 }
 
 func logText(entries []changelog.Entry, here changelog.Place) string {
@@ -171,7 +145,10 @@ func undoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		e, err := undoable(cmd.Context(), policies, number)
+		e, err := undoable(cmd.Context(), policies, w.policyKey, number)
+		if err == nil && e.Place != policies.Place() {
+			policies, _, err = w.holderOf(cmd.Context(), policy.SingleKeyPrefix+w.policyKey)
+		}
 		if err != nil {
 			return err
 		}
@@ -188,17 +165,21 @@ func undoCommand() *cobra.Command {
 }
 
 // undoable finds the entry with that number, or for 0 the last, unless a later one has touched its policies.
-func undoable(ctx context.Context, policies *Policies, number uint64) (changelog.Entry, error) {
+// The entry is about these policies, or about the one at singleKey.
+func undoable(ctx context.Context, policies *Policies, singleKey string, number uint64) (changelog.Entry, error) {
+	ours := func(e changelog.Entry) bool {
+		return e.Place == policies.Place() || e.Namespace == "" && len(e.Policies) == 1 && e.Prefix+e.Policies[0].Name == singleKey
+	}
 	ring, err := policies.Log().Read(ctx)
 	if err != nil && (number == 0 || !errors.Is(err, history.ErrCorrupt)) {
 		return changelog.Entry{}, err
 	}
 	for _, e := range slices.Backward(ring) {
-		if e.Number != number && (number != 0 || e.Place != policies.Place()) {
+		if e.Number != number && (number != 0 || !ours(e)) {
 			continue
 		}
 		switch later, name, overtaken := changelog.Overtaken(e, ring); {
-		case e.Place != policies.Place():
+		case !ours(e):
 			return e, fmt.Errorf("change %d is under the prefix %q: give that as --policies-prefix", number, e.Prefix)
 		case overtaken:
 			return e, fmt.Errorf("change %d cannot be undone: change %d, by %s, has since touched %q; use `netreap policy rollback` for single policies", e.Number, later.Number, cli.Text(later.Author), name)

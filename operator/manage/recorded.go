@@ -9,11 +9,7 @@ import (
 	"github.com/netreap/netreap/pkg/flow"
 	"github.com/netreap/netreap/pkg/flow/impact"
 	"github.com/netreap/netreap/pkg/overview"
-	"github.com/netreap/netreap/pkg/report"
 )
-
-// gapsShown is how many of the latest gaps are named as text.
-const gapsShown = 5
 
 // recorded is the cluster's connections, with all that it takes to judge them.
 type recorded struct {
@@ -24,7 +20,7 @@ type recorded struct {
 	stores overview.Stores
 	site   *impact.Site
 	stored overview.Policies
-	// unknown names the workloads whose own policies are not among those.
+	// unknown says how the nodes' rules may differ from those.
 	unknown []string
 }
 
@@ -41,14 +37,11 @@ func (s *Survey) recorded(ctx context.Context) (*recorded, error) {
 	return &recorded{Cluster: cluster, fleet: fleet, stores: stores, coverage: cluster.Coverage(fleet.Reports, fleet.Silent, time.Now())}, nil
 }
 
-// isOff says that no node records, or has.
-func (r *recorded) isOff() bool {
-	return r.coverage.Since.IsZero() && len(r.Unreadable) == 0 && !slices.ContainsFunc(r.fleet.Reports, func(n report.Node) bool { return n.Flows != nil })
-}
+func (r *recorded) isOff() bool { return r.IsOff(r.fleet.Reports, time.Now()) }
 
 // site adds the stored policies and the workloads: those that run, and the idle ones if the caller has asked Nomad for those.
 func (s *Survey) site(ctx context.Context, r *recorded, idle func(running []overview.Workload) []overview.Workload) error {
-	identities, err := r.stores.Identities(ctx)
+	identities, err := s.identitiesIn(ctx, r.stores)
 	if err != nil {
 		return err
 	}
@@ -57,6 +50,9 @@ func (s *Survey) site(ctx context.Context, r *recorded, idle func(running []over
 	}
 	workloads := identities.Running
 	r.unknown = r.stored.Unknown(workloads)
+	if why := r.stored.Unsure(r.fleet); why != "" {
+		r.unknown = append(r.unknown, "the nodes may enforce other rules than those that are judged by: "+why)
+	}
 	if idle != nil {
 		workloads = slices.Concat(workloads, idle(workloads))
 	}
@@ -70,22 +66,6 @@ func watched(c flow.Coverage) string {
 		return "Nothing has been recorded."
 	}
 	return fmt.Sprintf("Recorded for %s, since %s. %d of %d nodes record now.", flow.Span(time.Since(c.Since)), flow.Stamp(c.Since), c.Recording, c.Recording+len(c.Uncovered))
-}
-
-// holes names what the records may lack since that time.
-func holes(c flow.Coverage, since time.Time) (lines []string) {
-	for _, u := range c.Uncovered[:min(len(c.Uncovered), gapsShown)] {
-		lines = append(lines, "not covered: "+u.String())
-	}
-	gaps := slices.DeleteFunc(slices.Clone(c.Gaps), func(g flow.NodeGap) bool { return g.To.Before(since.Truncate(time.Second)) })
-	slices.SortStableFunc(gaps, func(a, b flow.NodeGap) int { return b.To.Compare(a.To) })
-	for _, g := range gaps[:min(len(gaps), gapsShown)] {
-		lines = append(lines, "a gap: "+g.String())
-	}
-	if more := len(c.Uncovered) + len(gaps) - len(lines); more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more nodes or gaps, which `netreap flows -o json` lists", more))
-	}
-	return lines
 }
 
 // ago is for a table.

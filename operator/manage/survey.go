@@ -20,8 +20,15 @@ import (
 type Survey struct {
 	*Connection
 	policyKey string
-	// stored is nil until storedIn has read them.
-	stored *overview.Policies
+	read      readings
+}
+
+// readings keep what has been read, so that all the questions of one command cost one reading and see one state.
+type readings struct {
+	stores     *overview.Stores
+	fleet      *overview.Fleet
+	stored     *overview.Policies
+	identities *overview.Identities
 }
 
 // SurveyFlags adds them to cmd.
@@ -33,6 +40,9 @@ func SurveyFlags(cmd *cobra.Command) *Survey {
 
 // Stores opens the stores. Nomad Variables count if some node says that it reads them.
 func (s *Survey) Stores(ctx context.Context) (overview.Stores, overview.Fleet, error) {
+	if s.read.stores != nil {
+		return *s.read.stores, *s.read.fleet, nil
+	}
 	agents, err := s.Agents(ctx)
 	if err != nil {
 		return overview.Stores{}, overview.Fleet{}, err
@@ -53,48 +63,69 @@ func (s *Survey) Stores(ctx context.Context) (overview.Stores, overview.Fleet, e
 		} else {
 			stores.PolicyStore = policies.Store
 		}
-		stores.Sources = append(stores.Sources, ledger.PrefixSource(s.policies.prefix))
 	}
-	if s.policyKey != "" {
-		stores.Sources = append(stores.Sources, ledger.KeySource(s.policyKey))
-	}
-	if mirrored {
+	if stores.Sources = s.keyedSources(); mirrored {
 		stores.Sources = append(stores.Sources, ledger.VariablesSource(agents.Cluster, s.adminNamespace))
 	}
+	s.read.stores, s.read.fleet = &stores, &fleet
 	return stores, fleet, nil
 }
 
-// storedIn reads the policies once for all the questions of a command.
 func (s *Survey) storedIn(ctx context.Context, stores overview.Stores) (overview.Policies, error) {
-	if s.stored == nil {
-		stored, err := stores.Policies(ctx)
+	return readOnce(ctx, &s.read.stored, stores.Policies)
+}
+
+func (s *Survey) identitiesIn(ctx context.Context, stores overview.Stores) (overview.Identities, error) {
+	return readOnce(ctx, &s.read.identities, stores.Identities)
+}
+
+// readOnce does not keep a failure, which may be only that of one question's time limit.
+func readOnce[T overview.Policies | overview.Identities](ctx context.Context, kept **T, read func(context.Context) (T, error)) (T, error) {
+	if *kept == nil {
+		value, err := read(ctx)
 		if err != nil {
-			return stored, err
+			return value, err
 		}
-		s.stored = &stored
+		*kept = &value
 	}
-	return *s.stored, nil
+	return **kept, nil
 }
 
 // plannedRules has the rules that nodes would get for each policy in the plan, by its ID there. A deleted one has nil.
 func (s *Survey) plannedRules(cluster keys.Cluster, policies *Policies, p catalog.Plan) (map[string]policy.Rules, error) {
-	source, folder := ledger.PrefixSource(policies.Prefix), policies.Prefix
+	sources, folder := s.keyedSources(), policies.Prefix
 	if policies.IsVariables() {
-		source, folder = ledger.VariablesSource(cluster, s.adminNamespace), cluster.Mirror()+policies.Namespace+"/"
+		sources, folder = []ledger.Source{ledger.VariablesSource(cluster, s.adminNamespace)}, cluster.Mirror()+policies.Namespace+"/"
 	}
 	planned := make(map[string]policy.Rules, len(p.Edits))
 	for _, change := range p.Edits {
-		id, _ := source.Identify(store.Entry{Key: folder + change.Name})
-		if planned[id] = nil; change.Verb == catalog.Deleted {
-			continue
+		var rules policy.Rules
+		if change.Verb != catalog.Deleted {
+			var err error
+			if rules, err = policy.Decode(change.Value); err == nil {
+				rules, err = policies.Scope(rules)
+			}
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", change.Name, err)
+			}
 		}
-		rules, err := policy.Decode(change.Value)
-		if err == nil {
-			planned[id], err = policies.Scope(rules)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", change.Name, err)
+		for _, source := range sources {
+			if key := folder + change.Name; source.Covers(key) {
+				id, _ := source.Identify(store.Entry{Key: key})
+				planned[id] = rules
+			}
 		}
 	}
 	return planned, nil
+}
+
+// keyedSources are the prefix and the single key, where the flags give them.
+func (s *Survey) keyedSources() (sources []ledger.Source) {
+	if s.policies.prefix != "" {
+		sources = append(sources, ledger.PrefixSource(s.policies.prefix))
+	}
+	if s.policyKey != "" {
+		sources = append(sources, ledger.KeySource(s.policyKey))
+	}
+	return sources
 }

@@ -110,7 +110,7 @@ func (w *writing) concludeWatch(cmd *cobra.Command, f *forecast, began time.Time
 			deaf = append(deaf, gap.Node)
 		}
 	}
-	warn(cmd, "flows", holes(now, began)...)
+	warn(cmd, "flows", now.Holes(began)...)
 	if slices.Sort(deaf); len(deaf) > 0 {
 		return fmt.Errorf("the change stays, but a drop may have gone unseen on %s", cli.Text(overview.Some(slices.Compact(deaf))))
 	}

@@ -184,3 +184,25 @@ func Span(d time.Duration) string {
 	}
 	return d.String()
 }
+
+// IsOff says that no node records, or has.
+func (c *Cluster) IsOff(reports []report.Node, now time.Time) bool {
+	return c.Coverage(nil, nil, now).Since.IsZero() && len(c.Unreadable) == 0 && !slices.ContainsFunc(reports, func(n report.Node) bool { return n.Flows != nil })
+}
+
+// Holes names what the records may lack since that time.
+func (c Coverage) Holes(since time.Time) (lines []string) {
+	const gapsShown = 5
+	for _, u := range c.Uncovered[:min(len(c.Uncovered), gapsShown)] {
+		lines = append(lines, "not covered: "+u.String())
+	}
+	gaps := slices.DeleteFunc(slices.Clone(c.Gaps), func(g NodeGap) bool { return g.To.Before(since.Truncate(time.Second)) })
+	slices.SortStableFunc(gaps, func(a, b NodeGap) int { return b.To.Compare(a.To) })
+	for _, g := range gaps[:min(len(gaps), gapsShown)] {
+		lines = append(lines, "a gap: "+g.String())
+	}
+	if more := len(c.Uncovered) + len(gaps) - len(lines); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more nodes or gaps, which `netreap flows -o json` lists", more))
+	}
+	return lines
+}

@@ -12,6 +12,9 @@ import (
 	"time"
 )
 
+// FirstEphemeral is the lowest port that Linux gives a client.
+const FirstEphemeral = 32768
+
 // Kept is how long a record outlives the last connection of its kind.
 const Kept = 14 * 24 * time.Hour
 

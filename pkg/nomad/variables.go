@@ -9,6 +9,7 @@ import (
 
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/store/variables"
 )
 
 // Variable is a Nomad Variable. A list leaves Items out.
@@ -64,4 +65,10 @@ func (c *Client) PutVariable(ctx context.Context, namespace, path string, value 
 	variable := &api.Variable{Namespace: namespace, Path: path, Items: api.VariableItems{keys.VariableItem: string(value)}}
 	_, _, err = c.api.Variables().Update(variable, (&api.WriteOptions{Namespace: namespace, AuthToken: token}).WithContext(ctx))
 	return err
+}
+
+// VariableStore returns a namespace's variables as a store to read. Ask again for each use, since the token may be renewed.
+func (c *Client) VariableStore(namespace string) (*variables.Store, error) {
+	token, err := c.token()
+	return variables.New(c.api, namespace).ReadingAs(token), err
 }

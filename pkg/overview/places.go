@@ -128,6 +128,20 @@ func (l *Layout) At(node *ways.Node, address netip.Addr, port uint16) (place way
 	return place, 0, false
 }
 
+// MappedOn lists the ports of a node that lead to allocations. A nil node has none.
+func (l *Layout) MappedOn(node *ways.Node) (ports []uint16) {
+	for _, places := range l.byIdentity {
+		for _, p := range places {
+			for _, m := range p.Mapped {
+				if p.Node == node {
+					ports = append(ports, m.Port)
+				}
+			}
+		}
+	}
+	return ports
+}
+
 // Doubts names the nodes on which packets may fare otherwise than a comparison of policies says.
 func (l *Layout) Doubts() (doubts []string) {
 	var lax []string

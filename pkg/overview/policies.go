@@ -1,12 +1,14 @@
 package overview
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/policy"
@@ -16,7 +18,7 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// Policy is a stored policy, read as a new node with the newest agent would.
+// Policy is a stored policy, read as the newest agent would. If it is not good, it has the rules that nodes enforce in its place.
 type Policy struct {
 	Name     string `json:"name"`
 	Source   string `json:"source"`
@@ -25,6 +27,9 @@ type Policy struct {
 	// Fault is why it is not good as written. It may still have Rules, as the older Netreap read them.
 	Fault string       `json:"fault,omitempty"`
 	Rules policy.Rules `json:"-"`
+	// Earlier says that Rules are those of the earlier version that the nodes enforce. Unsure says that what they enforce is not known.
+	Earlier bool `json:"earlier,omitempty"`
+	Unsure  bool `json:"unsure,omitempty"`
 	// Nodes is set for a job's own policy. They are those that run the job, and carry it.
 	Nodes []string `json:"nodes,omitempty"`
 }
@@ -59,11 +64,9 @@ func byName(a, b Policy) int { return strings.Compare(a.Name, b.Name) }
 func (s Stores) eachPolicy(ctx context.Context, visit func(Policy) error) (Policies, error) {
 	const parsedAtOnce = 500
 	result := Policies{sources: map[string]progress.State{}}
+	fleet := sync.OnceValues(func() (Fleet, error) { return s.Fleet(ctx) })
 	for _, source := range s.Sources {
-		from := s.PolicyStore
-		if source.InKVStore {
-			from = s.KV
-		}
+		from := s.holderOf(source)
 		entries, revision, err := from.List(ctx, source.Prefix)
 		if errors.Is(err, store.ErrDenied) && len(result.Unread)+1 < len(s.Sources) {
 			result.Unread = append(result.Unread, source.Prefix)
@@ -85,6 +88,11 @@ func (s Stores) eachPolicy(ctx context.Context, visit func(Policy) error) (Polic
 			}
 			clear(batch) // Their memory can go before the rest has been read.
 			for _, one := range read {
+				if one.Fault != "" {
+					reports, err := fleet()
+					one = one.asEnforcedBy(reports)
+					one.Unsure = one.Unsure || err != nil
+				}
 				if err := visit(one); err != nil {
 					return result, err
 				}
@@ -108,6 +116,37 @@ func (s Stores) eachPolicy(ctx context.Context, visit func(Policy) error) (Polic
 	}
 	slices.SortFunc(result.List, byName)
 	return result, nil
+}
+
+func (s Stores) holderOf(source ledger.Source) Reader {
+	if source.InKVStore {
+		return s.KV
+	}
+	return s.PolicyStore
+}
+
+// asEnforcedBy gives a policy that is not good the rules that all nodes enforce in its place, if they agree and say which.
+func (p Policy) asEnforcedBy(fleet Fleet) Policy {
+	var agreed []byte
+	for i, node := range fleet.Reports {
+		rules, said := node.Instead[p.Name]
+		asRead := slices.ContainsFunc(node.Problems, func(problem report.Problem) bool {
+			return problem.Source == p.Source && problem.Key == p.Key && (problem.Enforcing == report.EnforcingNothing || problem.Enforcing == report.EnforcingLegacy)
+		})
+		if asRead {
+			rules = nil
+		}
+		if !said && !asRead || i > 0 && !bytes.Equal(rules, agreed) {
+			p.Unsure = true
+			return p
+		}
+		agreed = rules
+	}
+	if agreed != nil {
+		rules, err := policy.Decode(agreed)
+		p.Rules, p.Earlier, p.Unsure = rules, err == nil, err != nil
+	}
+	return p
 }
 
 func parse(source ledger.Source, entries []store.Entry) (read []Policy, err error) {
@@ -161,7 +200,9 @@ func (p Policies) Doubts(fleet Fleet) []string {
 		doubts = append(doubts, fmt.Sprintf("the credentials may not read %s, so its policies are left out", prefix))
 	}
 	for _, one := range p.List {
-		if one.Fault != "" {
+		if one.Earlier {
+			doubts = append(doubts, fmt.Sprintf("policy %q is not good as stored, so the earlier version that the nodes enforce counts: %s", one.Name, one.Fault))
+		} else if one.Fault != "" {
 			doubts = append(doubts, fmt.Sprintf("policy %q is not good as stored, so nodes may enforce an earlier version: %s", one.Name, one.Fault))
 		}
 	}
@@ -178,6 +219,25 @@ func (p Policies) Doubts(fleet Fleet) []string {
 		doubts = append(doubts, unfinished.String())
 	}
 	return doubts
+}
+
+// Unsure says why nodes may enforce rules that are not among these, or is empty.
+func (p Policies) Unsure(fleet Fleet) string {
+	if at := slices.IndexFunc(p.List, func(one Policy) bool { return one.Unsure }); at >= 0 {
+		return fmt.Sprintf("policy %q is not good as stored, and the nodes do not all say that they enforce the same in its place", p.List[at].Name)
+	}
+	for _, node := range fleet.Reports {
+		if len(node.Holds) > 0 {
+			return node.Name + " still enforces rules that are no longer stored, since it holds their removal"
+		}
+	}
+	switch {
+	case len(p.unfinished) > 0:
+		return "a change is unfinished, so the nodes keep earlier versions of its policies"
+	case len(p.Unread) > 0:
+		return "the credentials may not read " + p.Unread[0]
+	}
+	return ""
 }
 
 // Some lists a few names, and counts the rest.

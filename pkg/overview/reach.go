@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 // maxMapped bounds a Map, which grows with the square of its workloads.
 const maxMapped = 1500
 
-// Map says which running workloads may reach which, by the stored policies.
+// Map says which running workloads may reach which, by the policies that the nodes enforce.
 type Map struct {
 	// Namespaces are all that run something, even if the map is of one.
 	Namespaces []string   `json:"namespaces"`
@@ -23,22 +26,84 @@ type Map struct {
 	Doubts    []string   `json:"doubts"`
 }
 
+// Stranger is a peer in a WholeMap: a job that does not exist yet, in a namespace that does not.
+const Stranger = "any new job"
+
+// StrangerLabels are those of the Stranger. No selector can have their values.
+func StrangerLabels() (labels []string) {
+	for _, key := range []string{workload.KeyNamespace, workload.KeyJob, workload.KeyGroup} {
+		labels = append(labels, workload.SourceNetreap+":"+key+"=(any other)")
+	}
+	return labels
+}
+
+// WholeMap is a Map of all namespaces. Its Cells have a row and a column for each of the Others.
+type WholeMap struct {
+	Map
+	Others []string `json:"others"`
+	// ByAddress is about each workload's cells with Outside.
+	ByAddress []ByAddress `json:"byAddress"`
+	// Omitted counts the running workloads that did not fit.
+	Omitted int `json:"omitted"`
+	// Unsure says why any cell may be wrong, if so.
+	Unsure string `json:"unsure,omitempty"`
+}
+
+// ByAddress says in which directions CIDR or DNS rules may give some outside addresses other access than the rest.
+type ByAddress struct {
+	In  bool `json:"in,omitempty"`
+	Out bool `json:"out,omitempty"`
+}
+
 // Map maps one namespace, or with "" all.
 func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
-	m := Map{Namespaces: []string{}, Workloads: []Workload{}}
+	whole, err := s.mapOf(ctx, func(running []Workload) []Workload {
+		return slices.DeleteFunc(running, func(w Workload) bool { return namespace != "" && w.Namespace != namespace })
+	}, false)
+	m := whole.Map
+	if err != nil {
+		return m, err
+	}
+	shown := len(m.Workloads) + atOutside + 1
+	for i, row := range m.Cells[:shown] {
+		m.Cells[i] = row[:shown]
+	}
+	m.Cells = m.Cells[:shown]
+	return m, nil
+}
+
+// WholeMap maps every namespace. Where not all workloads fit, those of the namespace first do.
+func (s Stores) WholeMap(ctx context.Context, first string) (WholeMap, error) {
+	return s.mapOf(ctx, func(running []Workload) (ordered []Workload) {
+		for _, wanted := range []bool{true, false} {
+			for _, w := range running {
+				if (w.Namespace == first) == wanted {
+					ordered = append(ordered, w)
+				}
+			}
+		}
+		return ordered
+	}, true)
+}
+
+// mapOf maps as many as fit of the running workloads that pick returns.
+func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, withStranger bool) (WholeMap, error) {
+	m := WholeMap{Map: Map{Namespaces: []string{}, Workloads: []Workload{}, Governing: [][]string{}}, Others: []string{Outside, Host, RemoteNode}}
 	identities, err := s.Identities(ctx)
 	if err != nil {
 		return m, err
 	}
 	for _, w := range identities.Running {
 		m.Namespaces = append(m.Namespaces, w.Namespace)
-		if namespace == "" || namespace == w.Namespace {
-			m.Workloads = append(m.Workloads, w)
-		}
 	}
-	running := len(m.Workloads)
-	m.Namespaces, m.Workloads = slices.Compact(m.Namespaces), m.Workloads[:min(running, maxMapped)]
-	for range m.Workloads {
+	picked := pick(identities.Running)
+	m.Namespaces, m.Workloads = slices.Compact(m.Namespaces), append(m.Workloads, picked[:min(len(picked), maxMapped)]...)
+	peers := m.Workloads
+	if m.Omitted = len(picked) - len(peers); withStranger {
+		peers, m.Others = append(slices.Clip(peers), Workload{Labels: StrangerLabels()}), slices.Insert(m.Others, 0, Stranger)
+	}
+	m.ByAddress = make([]ByAddress, len(peers))
+	for range peers {
 		m.Governing = append(m.Governing, []string{})
 	}
 	fleet, err := s.Fleet(ctx)
@@ -46,7 +111,7 @@ func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 		return m, err
 	}
 	layout := NewLayout(fleet)
-	reach, err := newSurvey(m.Workloads, layout)
+	reach, err := newSurvey(peers, layout)
 	if err != nil {
 		return m, err
 	}
@@ -54,6 +119,9 @@ func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 		selected, err := reach.add(one.Name, one.Rules)
 		for _, i := range selected {
 			m.Governing[i] = append(m.Governing[i], one.Name)
+		}
+		if len(selected) > 0 {
+			reach.noteAddresses(one.Rules, m.ByAddress)
 		}
 		return err
 	})
@@ -63,20 +131,32 @@ func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 	for _, names := range m.Governing {
 		slices.Sort(names)
 	}
-	if m.Doubts = append(append([]string{}, policies.Doubts(fleet)...), layout.Doubts()...); running > maxMapped {
-		m.Doubts = append(m.Doubts, fmt.Sprintf("only the first %d of %d workloads are shown: choose a namespace, or use `netreap explain`", maxMapped, running))
+	m.Doubts = append([]string{}, slices.Concat(policies.Doubts(fleet), layout.Doubts(), policies.Unknown(m.Workloads))...)
+	if m.Unsure = policies.Unsure(fleet); m.Omitted > 0 {
+		m.Doubts = append(m.Doubts, fmt.Sprintf("only the first %d of %d workloads are shown: choose a namespace, or use `netreap explain`", maxMapped, len(picked)))
 	}
-	access, err := reach.Access(ctx, maxMapped+afterWorkloads)
+	access, err := reach.Access(ctx, len(peers)+afterWorkloads)
 	if err != nil {
 		return m, err
 	}
 	matrix := access.Peers()
-	shown := len(m.Workloads) + atOutside + 1
-	for _, row := range matrix.Cells[:shown] {
-		m.Cells = append(m.Cells, row[:shown])
-	}
+	m.Cells = matrix.Cells
 	for _, ports := range matrix.Ports {
 		m.Ports = append(m.Ports, ports.String())
 	}
 	return m, nil
+}
+
+// noteAddresses marks the workloads for which a policy that has been added has CIDR or DNS rules.
+func (s survey) noteAddresses(rules policy.Rules, marks []ByAddress) {
+	for _, rule := range rules {
+		in := slices.ContainsFunc(slices.Concat(rule.Ingress, rule.IngressDeny), policy.Entry.NamesAddresses)
+		out := slices.ContainsFunc(slices.Concat(rule.Egress, rule.EgressDeny), policy.Entry.NamesAddresses)
+		if in || out {
+			selected, _ := s.subjects.SelectedBy(policy.Rules{rule}) // It has had these selectors before.
+			for _, i := range selected {
+				marks[i] = ByAddress{marks[i].In || in, marks[i].Out || out}
+			}
+		}
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	cmtypes "github.com/cilium/cilium/pkg/clustermesh/types"
 
@@ -34,14 +33,7 @@ type Workload struct {
 
 // NewWorkload names a label set after the labels that netreap gives.
 func NewWorkload(labels []string) Workload {
-	value := func(key string) string {
-		for _, label := range labels {
-			if value, ok := strings.CutPrefix(label, workload.SourceNetreap+":"+key+"="); ok {
-				return value
-			}
-		}
-		return ""
-	}
+	value := func(key string) string { return workload.Value(labels, key) }
 	return Workload{Name: Name{value(workload.KeyNamespace), value(workload.KeyJob), value(workload.KeyGroup)}, Labels: labels}
 }
 

@@ -31,11 +31,8 @@ func deadTerm(term Expression, at place) string {
 	if at == asNode {
 		own, others, holder = others, own, "node"
 	}
-	lacks := func(format string, args ...string) string {
-		for _, arg := range args {
-			format = strings.Replace(format, "%s", arg, 1)
-		}
-		return fmt.Sprintf("no %s has the label %q%s", holder, term.Key, format)
+	lacks := func(format string, args ...any) string {
+		return fmt.Sprintf("no %s has the label %q", holder, term.Key) + fmt.Sprintf(format, args...)
 	}
 	isService := strings.HasPrefix(key, workload.KeyServicePrefix) && at != asNode
 	ours := source == workload.SourceNetreap || source == "any"
@@ -71,7 +68,7 @@ func deadTerm(term Expression, at place) string {
 	return ""
 }
 
-func deadReserved(key string, at place, lacks func(string, ...string) string) string {
+func deadReserved(key string, at place, lacks func(string, ...any) string) string {
 	switch {
 	case !workload.IsReservedKey(key) && key != "all" && key != "unknown" && key != "none":
 		return lacks(", and Cilium has no such reserved identity")

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,7 +38,9 @@ type Node struct {
 	// Problems lists at most MaxProblems of ProblemCount, the newest first.
 	Problems     []Problem `json:"problems,omitempty"`
 	ProblemCount int       `json:"problemCount,omitempty"`
-	Holds        []Hold    `json:"holds,omitempty"`
+	// Instead has the rules that it enforces in place of refused policies, by their names, as far as MaxInsteadBytes allows.
+	Instead map[string]json.RawMessage `json:"instead,omitempty"`
+	Holds   []Hold                     `json:"holds,omitempty"`
 	// Identities are those of the node's workloads. With none it is empty, and it is nil from a node that does not say.
 	Identities []uint32 `json:"identities,omitzero"`
 	// Network is nil from an older node, and until the agent has been read back.
@@ -56,6 +59,9 @@ type Node struct {
 
 // MaxProblems keeps a report small whatever is in the store.
 const MaxProblems = 20
+
+// MaxInsteadBytes bounds the rules in Node.Instead.
+const MaxInsteadBytes = 16 << 10
 
 // Source is the state of one policy source that a node enforces, but for its Problems.
 type Source struct {

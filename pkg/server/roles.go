@@ -38,7 +38,7 @@ func Rights(c keys.Cluster) (all []Right) {
 	grant("netreap-node", false, policies, keys.SinglePolicy, keys.Histories, c.Mirror(), c.Confirmations(), leader, c.Services(), c.Flows())
 	grant("netreap-node", true, c.Reports(), c.Nodes(), c.Ranges(), c.JobPolicies(),
 		c.Services()+"instances/", c.Services()+"resolvers/", c.Services()+"nodes/", c.Flows()+"nodes/")
-	grant(leaderUser, false, policies, keys.SinglePolicy, c.Reports(), c.JobPolicies())
+	grant(leaderUser, false, policies, keys.SinglePolicy, keys.Histories, c.Reports(), c.JobPolicies())
 	grant(leaderUser, true, keys.Folder(c.Election()), leader, c.Nodes(), c.Ranges(), c.Confirmations(), c.Mirror(), c.Services(), c.Flows(),
 		"cilium/.heartbeat", c.Config(), c.NodeEntries(), "cilium/state/identities/v1/")
 	grant("netreap-author", false, "netreap/", keys.SinglePolicy, "cilium/state/")

@@ -24,16 +24,19 @@ func Foreign(labels []string) bool {
 
 // JobOf reads "namespace/job" and the group from an endpoint's labels. Each is empty if they do not give it.
 func JobOf(labels []string) (job, group string) {
-	own := func(key string) string {
-		for _, label := range labels {
-			if value, found := strings.CutPrefix(label, SourceNetreap+":"+key+"="); found {
-				return value
-			}
+	if job = Value(labels, KeyJob); job != "" {
+		job = Value(labels, KeyNamespace) + "/" + job
+	}
+	return job, Value(labels, KeyGroup)
+}
+
+// Value is that of one of netreap's own labels, such as KeyJob. It is empty if there is no such label.
+func Value(labels []string, key string) string {
+	prefix := SourceNetreap + ":" + key + "="
+	for _, label := range labels {
+		if value, found := strings.CutPrefix(label, prefix); found {
+			return value
 		}
-		return ""
 	}
-	if job = own(KeyJob); job != "" {
-		job = own(KeyNamespace) + "/" + job
-	}
-	return job, own(KeyGroup)
+	return ""
 }

@@ -123,10 +123,12 @@ func Labels(job Job, group string, options Options) (Result, error) {
 			own[key] = ServiceLabelValue
 		}
 	}
-	if policy, has, err := job.OwnPolicy(group); options.JobPolicies && err != nil {
-		return Result{}, err
-	} else if options.JobPolicies && has {
-		own[KeyPolicy] = policy.Hash
+	if options.JobPolicies {
+		if policy, has, err := job.OwnPolicy(group); err != nil {
+			return Result{}, err
+		} else if has {
+			own[KeyPolicy] = policy.Hash
+		}
 	}
 	var result Result
 	for key, value := range own {

@@ -74,14 +74,7 @@ func (j Job) OwnPolicy(group string) (own OwnPolicy, has bool, err error) {
 }
 
 // PolicyHash is the value of the label KeyPolicy among those, or empty.
-func PolicyHash(labels []string) string {
-	for _, label := range labels {
-		if hash, found := strings.CutPrefix(label, SourceNetreap+":"+KeyPolicy+"="); found {
-			return hash
-		}
-	}
-	return ""
-}
+func PolicyHash(labels []string) string { return Value(labels, KeyPolicy) }
 
 // Namespaces is the value of --job-policies: empty for none, "*" for all, or names with commas.
 type Namespaces string

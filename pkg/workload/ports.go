@@ -65,14 +65,19 @@ func (e Exposure) Labelled(label string) int {
 	return slices.IndexFunc(e.Mapped, func(m MappedPort) bool { return strings.EqualFold(m.Label, label) })
 }
 
+// The ports from which Nomad chooses by default.
+const FirstDynamic, LastDynamic = 20000, 32000
+
+// IsDynamic says whether Nomad may have chosen the port.
+func IsDynamic(port uint16) bool { return port >= FirstDynamic && port <= LastDynamic }
+
 // Inside is the port in the allocation that has a label. Until Nomad has chosen it, one from its range stands in.
 func (e Exposure) Inside(label string) (port uint16, has bool) {
-	const lastDynamic = 32000
 	at := e.Labelled(label)
 	if at < 0 {
 		return 0, false
 	}
-	return cmp.Or(e.Mapped[at].To, uint16(lastDynamic-1-at)), true
+	return cmp.Or(e.Mapped[at].To, uint16(LastDynamic-1-at)), true
 }
 
 // NetworkMode is a group's, or empty.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/test/lab"
+	"github.com/netreap/netreap/test/tools"
 )
 
 // contender is an operator under measurement.
@@ -39,7 +40,7 @@ func baseline() contender {
 
 // released is netreap's last release, which is the baseline of the rows that the older Netreap has no part in.
 func released(t *testing.T) contender {
-	binary, err := lab.ReleasedBinary()
+	binary, err := tools.ReleasedBinary()
 	require.NoError(t, err)
 	return contender{name: "the last release", isBaseline: true, binary: binary, readyLine: netreap().readyLine}
 }

@@ -175,10 +175,7 @@ func (s *stepSite) testLeaderKilled(t *testing.T) {
 
 // testBesideReleased adds a node that runs the last release, which knows no journal. It must get every change, and disturb no other node.
 func testBesideReleased(t *testing.T, l *lab.Lab) {
-	released, err := lab.ReleasedBinary()
-	if errors.Is(err, lab.ErrNoRelease) {
-		tools.Need(t, err)
-	}
+	released, err := tools.ReleasedBinary()
 	require.NoError(t, err)
 	node, err := l.NewNode(t.Context())
 	require.NoError(t, err)

@@ -11,9 +11,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/netreap/netreap/test/lab"
@@ -44,7 +46,7 @@ func startBrowser(t *testing.T, host *lab.Host) *browser {
 	b := &browser{t: t, client: clientOn(host), url: "http://127.0.0.1:9515"}
 	awaitThat(t, "chromedriver", func() error { _, err := webDriver[struct{}](b, http.MethodGet, "/status", ""); return err })
 	// The lab runs as root, and Chromium then starts only without its sandbox.
-	args := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-sandbox --window-size=1280,780")
+	args := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-sandbox --window-size=1280,940 --lang=en")
 	list, err := json.Marshal(append(args, "--user-data-dir="+filepath.Join(host.Dir, "chromium-"+filepath.Base(t.Name()))))
 	require.NoError(t, err)
 	session, err := webDriver[struct{ SessionID string }](b, http.MethodPost, "/session",
@@ -52,7 +54,21 @@ func startBrowser(t *testing.T, host *lab.Host) *browser {
 	require.NoError(t, err)
 	b.url += "/session/" + session.SessionID
 	t.Cleanup(func() { _, _ = webDriver[struct{}](b, http.MethodDelete, "", "") })
+	b.resize(1280, 800)
 	return b
+}
+
+// in returns the same browser for a subtest. Any error of the page's scripts fails that.
+func (b *browser) in(t *testing.T) *browser {
+	within := &browser{t, b.client, b.url}
+	t.Cleanup(func() {
+		log, err := webDriver[[]struct{ Source, Message string }](within, http.MethodPost, "/se/log", `{"type": "browser"}`)
+		require.NoError(t, err)
+		for _, line := range log {
+			assert.Equal(t, "network", line.Source, line.Message)
+		}
+	})
+	return within
 }
 
 // webDriver sends one command, and returns its value. It takes no context, since clean-up outlives the test's.
@@ -105,8 +121,62 @@ func (b *browser) write(selector, text string) {
 	b.post(b.element(selector)+"/value", fmt.Sprintf(`{"text": %q}`, text))
 }
 
+// The WebDriver standard fixes these keys' characters.
+const keyTab, keyEnter, keyEscape, keyRight, keyDown = "\ue004", "\ue007", "\ue00c", "\ue014", "\ue015"
+
+// press types wherever the focus is, and waits for the page.
+func (b *browser) press(keys string) {
+	b.t.Helper()
+	for _, key := range keys {
+		b.post("/actions", fmt.Sprintf(`{"actions": [{"type": "key", "id": "keys", "actions": [{"type": "keyDown", "value": %+q}, {"type": "keyUp", "value": %+[1]q}]}]}`, string(key)))
+		b.settled()
+	}
+}
+
+// focus describes the element that has it.
+func (b *browser) focus() string {
+	return b.evaluate(`(e => e.title || e.id || e.innerText)(document.activeElement)`)
+}
+
+// resize gets round the least width of a window.
+func (b *browser) resize(width, height int) {
+	b.post("/goog/cdp/execute", fmt.Sprintf(`{"cmd": "Emulation.setDeviceMetricsOverride", "params": {"width": %d, "height": %d, "deviceScaleFactor": 1, "mobile": false}}`, width, height))
+}
+
+// visit loads the page anew, which must succeed.
+func (b *browser) visit(url string) {
+	b.t.Helper()
+	b.open("about:blank")
+	b.open(url)
+	require.True(b.t, b.settled(), b.text("#failure"))
+}
+
+// follow clicks, and waits for the page, which must succeed.
+func (b *browser) follow(selector string) {
+	b.t.Helper()
+	b.click(selector)
+	require.True(b.t, b.settled(), b.text("#failure"))
+}
+
+// awaitText refreshes the page until an element's text matches.
+func (b *browser) awaitText(selector, pattern string) {
+	b.t.Helper()
+	awaitThat(b.t, selector+" to match "+pattern, func() error {
+		b.click("#refresh")
+		if b.settled(); !regexp.MustCompile(pattern).MatchString(b.text(selector)) {
+			return fmt.Errorf("the page says %s", b.text("body"))
+		}
+		return nil
+	})
+}
+
+func (b *browser) has(selector string) bool {
+	return b.evaluate(fmt.Sprintf("document.querySelector(%q) !== null", selector)) == "true"
+}
+
+// text is empty if there is no such element.
 func (b *browser) text(selector string) string {
-	return b.evaluate(fmt.Sprintf("document.querySelector(%q).innerText", selector))
+	return b.evaluate(fmt.Sprintf(`document.querySelector(%q)?.innerText ?? ""`, selector))
 }
 
 // settled waits for the page's requests, and says whether they succeeded.
@@ -114,7 +184,7 @@ func (b *browser) settled() bool {
 	b.t.Helper()
 	var state string
 	awaitThat(b.t, "the page", func() error {
-		if state = b.evaluate("document.body.dataset.state"); state != "loaded" && state != "failed" {
+		if state = b.evaluate(`document.body.dataset.shown === location.hash ? document.body.dataset.state : "at another address"`); state != "loaded" && state != "failed" {
 			return fmt.Errorf("it is %s", state)
 		}
 		return nil

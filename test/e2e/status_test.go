@@ -25,8 +25,6 @@ func TestObserving(t *testing.T) {
 	s.step(t, "metrics", s.testMetrics)
 	s.step(t, "busy-port", s.testBusyPortIsRetried)
 	s.step(t, "explain", s.testExplainAgreesWithPackets)
-	s.step(t, "page", s.testPage)
-	s.step(t, "page-500", s.testPageWith500Jobs)
 	s.step(t, "doctor", s.testDoctorFindsFaults)
 	// This leaves a node broken.
 	t.Run("doctor-agent", s.testDoctorFindsAgentFaults)
@@ -37,6 +35,7 @@ func TestObservingTheOldestAgent(t *testing.T) {
 	s := startSite(t, lab.Options{Agent: lab.Cilium115, KVStore: lab.Consul, ClusterName: "green"}, inConsul, "--metrics-address="+observedMetrics)
 	s.step(t, "healthy", s.testDoctorFindsNothing)
 	s.step(t, "explain", s.testExplainAgreesWithPackets)
+	s.step(t, "page", s.testPageOnConsul)
 }
 
 // awaitEnforced waits until every endpoint enforces what is stored.

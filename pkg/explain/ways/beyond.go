@@ -8,6 +8,7 @@ import (
 	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/judge"
 	"github.com/netreap/netreap/pkg/report"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 // namePrefix starts the second label of a peer that is a DNS name.
@@ -142,7 +143,7 @@ func (s *Site) Choices(place Place, label string) (choices []Place) {
 	} else if place.Mapped[at].To != 0 {
 		return []Place{place}
 	}
-	for _, port := range s.engine.Edges(firstDynamic, lastDynamic) {
+	for _, port := range s.engine.Edges(workload.FirstDynamic, workload.LastDynamic) {
 		place.Mapped = slices.Clone(place.Mapped)
 		place.Mapped[at].Port, place.Mapped[at].To = port, port
 		choices = append(choices, place)

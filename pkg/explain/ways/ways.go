@@ -25,9 +25,6 @@ const (
 	Mapped Via = "mapped"
 )
 
-// The ports from which Nomad chooses by default.
-const firstDynamic, lastDynamic = 20000, 32000
-
 // Way is one way to make a connection.
 type Way struct {
 	Via Via `json:"via"`
@@ -118,7 +115,7 @@ func (s *Site) direct(source, destination end, port uint16, protocol string) (Wa
 	}
 	way, err := s.decideBoth(Way{Via: Direct}, source, destination, egress, ingress)
 	if p := destination.place; !way.Allowed && p != nil && p.Identity == 0 && p.Node.AllowChecks && slices.Contains(ingress.peer.Labels, LabelHost) &&
-		port >= firstDynamic && port <= lastDynamic && slices.ContainsFunc(p.Checks, func(c workload.CheckedPort) bool { return c.Port == 0 }) {
+		workload.IsDynamic(port) && slices.ContainsFunc(p.Checks, func(c workload.CheckedPort) bool { return c.Port == 0 }) {
 		way.doubt("a check has a port that Nomad has yet to choose, and it may be this one")
 	}
 	way.doubt(s.cutTunnel(source, destination, way.Allowed))
@@ -146,7 +143,7 @@ func (s *Site) mappings(source, destination end, port uint16, protocol string) (
 		case m.Port != 0:
 			found = append(found, m)
 		default:
-			for _, m.Port = range s.engine.Edges(firstDynamic, lastDynamic) {
+			for _, m.Port = range s.engine.Edges(workload.FirstDynamic, workload.LastDynamic) {
 				found = append(found, m)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/netreap/netreap/pkg/flow"
 	"github.com/netreap/netreap/pkg/flow/impact"
 	"github.com/netreap/netreap/pkg/policy/judge"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 const (
@@ -197,14 +198,14 @@ func (b *builder) allow(r *flow.Record) {
 // portOf is false for many ports that no known range explains.
 func (b *builder) portOf(r *flow.Record) (p port, fits bool) {
 	lowest, highest := r.Ports()
-	dynamic := impact.IsDynamic(lowest) && impact.IsDynamic(highest) && !r.Protocol.IsICMP()
+	dynamic := workload.IsDynamic(lowest) && workload.IsDynamic(highest) && !r.Protocol.IsICMP()
 	listener := b.stored.Groups[r.To]
 	switch {
 	case b.isDNS(r):
 		// An answer that is too long for a datagram is asked for again by TCP.
 		return port{"ANY", r.Port, r.Port}, true
 	case dynamic && b.Ranges && (listener != nil && listener.Dynamic || r.Port == 0):
-		return port{r.Protocol, impact.FirstDynamic, impact.LastDynamic}, true
+		return port{r.Protocol, workload.FirstDynamic, workload.LastDynamic}, true
 	case dynamic && r.Port != 0 && (r.To.IsNode() || listener != nil && listener.Dynamic):
 		b.note(b.group, "%s is allowed on that port alone, which Nomad may have chosen for one allocation: give the port a `to` and call it by name, or make it static", r)
 	}
@@ -236,7 +237,7 @@ func (b *builder) allowChecks() {
 		ports = append(ports, port{flow.TCP, checked, checked})
 	}
 	if b.group.DynamicCheck && b.Ranges {
-		ports = append(ports, port{flow.TCP, impact.FirstDynamic, impact.LastDynamic})
+		ports = append(ports, port{flow.TCP, workload.FirstDynamic, workload.LastDynamic})
 	}
 	for _, p := range ports {
 		check := &flow.Record{Kind: flow.Kind{From: flow.End{Class: flow.Host}, To: b.group.End, Protocol: flow.TCP}, Lowest: p.first, Highest: p.last}

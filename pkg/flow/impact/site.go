@@ -14,12 +14,6 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// The ports from which Nomad chooses by default.
-const FirstDynamic, LastDynamic = 20000, 32000
-
-// IsDynamic says whether Nomad may have chosen the port.
-func IsDynamic(port uint16) bool { return port >= FirstDynamic && port <= LastDynamic }
-
 // mostVariants bounds the label sets by which one group is judged. Dispatches can have any number.
 const mostVariants = 8
 
@@ -113,7 +107,7 @@ func (g *Group) learn(places []ways.Place) {
 		g.AlwaysClosed = g.AlwaysClosed || p.Node.Enforcement == report.EnforceAlways
 		g.Admitted = g.Admitted && (p.Node.AllowChecks || p.Node.AllowLocalhost)
 		g.openToHost = g.openToHost && p.Node.AllowLocalhost
-		chosen := func(m workload.MappedPort) bool { return m.To == m.Port && (m.Port == 0 || IsDynamic(m.Port)) }
+		chosen := func(m workload.MappedPort) bool { return m.To == m.Port && (m.Port == 0 || workload.IsDynamic(m.Port)) }
 		g.Dynamic = g.Dynamic || slices.ContainsFunc(p.Mapped, chosen)
 		for _, check := range p.Checks {
 			if slices.ContainsFunc(p.Mapped, func(m workload.MappedPort) bool { return chosen(m) && m.To == check.Port }) {
@@ -128,7 +122,7 @@ func (g *Group) learn(places []ways.Place) {
 
 // IsChecked says whether a health check uses, or once used, the TCP port.
 func (g *Group) IsChecked(port uint16) bool {
-	return slices.Contains(g.Checks, port) || g.DynamicCheck && IsDynamic(port)
+	return slices.Contains(g.Checks, port) || g.DynamicCheck && workload.IsDynamic(port)
 }
 
 // groupOf is nil for an end that no policy governs.

@@ -43,7 +43,7 @@ func (s *scene) wait(d time.Duration) {
 // next is a new connection, as its source's node sees it unless that is outside.
 func (s *scene) next(from, to *Party, protocol flow.Protocol, outside netip.Addr, port int) Sighting {
 	s.port = (s.port + 1) % 28000
-	c := Sighting{Side: flow.Egress, Protocol: protocol, From: from, To: to, Client: netip.AddrPortFrom(inside, firstEphemeral+s.port), Server: netip.AddrPortFrom(outside, uint16(port))}
+	c := Sighting{Side: flow.Egress, Protocol: protocol, From: from, To: to, Client: netip.AddrPortFrom(inside, flow.FirstEphemeral+s.port), Server: netip.AddrPortFrom(outside, uint16(port))}
 	if from == Outside {
 		c.Side, c.Client, c.Server = flow.Ingress, netip.AddrPortFrom(outside, c.Client.Port()), netip.AddrPortFrom(inside, uint16(port))
 	}

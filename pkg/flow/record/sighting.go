@@ -74,12 +74,9 @@ func (s *Sighting) kind() flow.Kind {
 	return k
 }
 
-// firstEphemeral is the lowest port that Linux gives a client.
-const firstEphemeral = 32768
-
 // mayBeReply says whether the sighting may have its ends the wrong way round, as when the agent has forgotten an idle connection.
 func (s *Sighting) mayBeReply() bool {
-	return s.Protocol == flow.TCP && s.Server.Port() >= firstEphemeral
+	return s.Protocol == flow.TCP && s.Server.Port() >= flow.FirstEphemeral
 }
 
 // FindCallers mends the sightings of open sockets. A workload that calls a mapped port of its own node arrives

@@ -31,8 +31,6 @@ type Connection struct {
 const (
 	established = "01"
 	listening   = "0A"
-	// firstEphemeral is the lowest port that Linux gives a client.
-	firstEphemeral = 32768
 	// mostOfOne bounds what is kept of one namespace. A pool's sockets differ only in the client's port.
 	mostOfOne = 20000
 )
@@ -111,7 +109,7 @@ func connectionsOf(dir string, addresses map[netip.Addr]bool) (all []Connection,
 			case state == established && len(all) < mostOfOne:
 				c := Connection{Protocol: protocol, Local: parse(local), Remote: parse(remote)}
 				// A UDP server may connect a socket to its client too.
-				if addresses[c.Local.Addr()] && c.Remote.Addr() != c.Local.Addr() && (protocol == flow.TCP || c.Local.Port() >= firstEphemeral) {
+				if addresses[c.Local.Addr()] && c.Remote.Addr() != c.Local.Addr() && (protocol == flow.TCP || c.Local.Port() >= flow.FirstEphemeral) {
 					all = append(all, c)
 				}
 			}
@@ -122,7 +120,7 @@ func connectionsOf(dir string, addresses map[netip.Addr]bool) (all []Connection,
 	}
 	for i, c := range all {
 		// A server that is shutting down no longer listens.
-		all[i].Accepted = c.Protocol == flow.TCP && (listens[c.Local.Port()] || c.Local.Port() < firstEphemeral && c.Remote.Port() >= firstEphemeral)
+		all[i].Accepted = c.Protocol == flow.TCP && (listens[c.Local.Port()] || c.Local.Port() < flow.FirstEphemeral && c.Remote.Port() >= flow.FirstEphemeral)
 	}
 	return all, nil
 }

@@ -19,23 +19,14 @@ type jobs struct {
 	ungoverned     []Workload
 }
 
-func valueOf(labels []string, key string) string {
-	for _, label := range labels {
-		if value, found := strings.CutPrefix(label, workload.SourceNetreap+":"+key+"="); found {
-			return value
-		}
-	}
-	return ""
-}
-
 func nameOf(w Workload) string {
-	return valueOf(w.Labels, workload.KeyNamespace) + "/" + cmp.Or(valueOf(w.Labels, workload.KeyParentJob), valueOf(w.Labels, workload.KeyJob)) + "/" + valueOf(w.Labels, workload.KeyGroup)
+	return workload.Value(w.Labels, workload.KeyNamespace) + "/" + cmp.Or(workload.Value(w.Labels, workload.KeyParentJob), workload.Value(w.Labels, workload.KeyJob)) + "/" + workload.Value(w.Labels, workload.KeyGroup)
 }
 
 func newJobs(all []Workload) jobs {
 	j := jobs{all: all, byID: map[string][]Workload{}, byParent: map[string][]Workload{}, withTaskMeta: map[string][]Workload{}}
 	for _, w := range all {
-		id, parent := valueOf(w.Labels, workload.KeyJob), valueOf(w.Labels, workload.KeyParentJob)
+		id, parent := workload.Value(w.Labels, workload.KeyJob), workload.Value(w.Labels, workload.KeyParentJob)
 		if j.byID[id] = append(j.byID[id], w); parent != "" {
 			j.byParent[parent] = append(j.byParent[parent], w)
 		}

@@ -55,11 +55,8 @@ func Parse(data []byte) (tests []Test, err error) {
 	return tests, nil
 }
 
-func fail(node *yaml.Node, format string, args ...string) error {
-	for _, arg := range args {
-		format = strings.Replace(format, "%q", fmt.Sprintf("%.80q", arg), 1)
-	}
-	return &policy.Error{Line: node.Line, Cause: format}
+func fail(node *yaml.Node, format string, args ...any) error {
+	return &policy.Error{Line: node.Line, Cause: fmt.Sprintf(format, args...)}
 }
 
 func parseTest(item *yaml.Node) (Test, error) {
@@ -70,7 +67,7 @@ func parseTest(item *yaml.Node) (Test, error) {
 	for pair := range slices.Chunk(item.Content, 2) {
 		key, value := pair[0], pair[1]
 		if !slices.Contains(fields, key.Value) {
-			return Test{}, fail(key, "%q is unknown; a test has "+strings.Join(fields, ", "), key.Value)
+			return Test{}, fail(key, "%.80q is unknown; a test has %s", key.Value, strings.Join(fields, ", "))
 		} else if given[key.Value] != nil {
 			return Test{}, fail(key, "%q appears twice", key.Value)
 		}
@@ -97,9 +94,9 @@ func parseTest(item *yaml.Node) (Test, error) {
 	}
 	switch {
 	case !test.Allowed && one("expect") != "denied":
-		return test, fail(item, "expect is %q: use allowed or denied", one("expect"))
+		return test, fail(item, "expect is %.80q: use allowed or denied", one("expect"))
 	case !slices.Contains([]string{"", "direct", "mapped"}, test.Via):
-		return test, fail(item, "via is %q: use direct or mapped", test.Via)
+		return test, fail(item, "via is %.80q: use direct or mapped", test.Via)
 	}
 	return test, nil
 }

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -146,4 +147,19 @@ func Problems(troubled []string, node Node, memory Memory) (problems []report.Pr
 	slices.SortFunc(problems[refusals:], report.NewestFirst)
 	slices.Sort(held)
 	return problems, held
+}
+
+// Instead has the rules that the node enforces in place of the troubled policies, by ID, as many as fit in a report.
+// No store has those rules any more, so nothing else can tell a reader what is enforced.
+func Instead(troubled []string, node Node) (rules map[string]json.RawMessage) {
+	room := report.MaxInsteadBytes
+	for _, id := range slices.Sorted(slices.Values(troubled)) {
+		if record := node.Enforced(id); record.Rules != nil && len(id)+len(record.Rules) <= room {
+			if rules == nil {
+				rules = map[string]json.RawMessage{}
+			}
+			rules[id], room = record.Rules, room-len(id)-len(record.Rules)
+		}
+	}
+	return rules
 }

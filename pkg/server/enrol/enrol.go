@@ -76,12 +76,7 @@ type Refusal string
 func (r Refusal) Error() string { return string(r) }
 
 // Refusef makes a Refusal.
-func Refusef(format string, args ...string) error {
-	for _, arg := range args {
-		format = strings.Replace(format, "%s", arg, 1)
-	}
-	return Refusal(format)
-}
+func Refusef(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }
 
 // Asker talks only to the servers of the authority with that fingerprint.
 type Asker struct {

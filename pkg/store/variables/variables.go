@@ -33,10 +33,17 @@ const (
 type Store struct {
 	client    *api.Client
 	namespace string
+	// token is for reads, in place of the client's own.
+	token string
 }
 
 // New returns the store of a namespace. It sends no request.
-func New(client *api.Client, namespace string) *Store { return &Store{client, namespace} }
+func New(client *api.Client, namespace string) *Store {
+	return &Store{client: client, namespace: namespace}
+}
+
+// ReadingAs returns a store that reads with that token, unless it is empty.
+func (s *Store) ReadingAs(token string) *Store { return &Store{s.client, s.namespace, token} }
 
 // Kind is "nomad".
 func (*Store) Kind() string { return Kind }
@@ -68,7 +75,7 @@ func (s *Store) explain(action, key string, err error) error {
 }
 
 func (s *Store) query(ctx context.Context) *api.QueryOptions {
-	return (&api.QueryOptions{Namespace: s.namespace}).WithContext(ctx)
+	return (&api.QueryOptions{Namespace: s.namespace, AuthToken: s.token}).WithContext(ctx)
 }
 
 // read gives an absent variable as an empty one, with index 0.

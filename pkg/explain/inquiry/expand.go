@@ -1,13 +1,12 @@
-package inspect
+package inquiry
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
-
-	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/overview"
@@ -25,29 +24,32 @@ const (
 // unnamed is the name of a job, group or namespace that does not exist yet. No selector can have it.
 const unnamed = "(any other)"
 
-// addIdle lets names mean the jobs that are between runs.
-func (c *cast) addIdle(idle []overview.Workload) (err error) {
+// anyOutside is an address for documentation, which no rule is likely to name.
+var anyOutside = netip.MustParseAddr("203.0.113.1")
+
+// AddIdle lets names mean the jobs that are between runs.
+func (c *Scene) AddIdle(idle []overview.Workload) (err error) {
 	for _, w := range idle {
-		if c.running = append(c.running, w); w.Own != nil && err == nil {
-			c.policies[w.Own.Name()], err = policy.Decode(w.Own.Rules)
+		if c.Running = append(c.Running, w); w.Own != nil && err == nil {
+			c.Policies[w.Own.Name()], err = policy.Decode(w.Own.Rules)
 		}
 	}
-	if err == nil {
-		c.site, err = ways.NewSite(c.policies, c.layout.Nodes)
+	if err != nil {
+		return err
 	}
-	return err
+	return c.Load()
 }
 
 // member is a party that a word stands for.
 type member struct {
-	party
+	Party
 	// wild says that the word stands for many.
 	wild bool
 }
 
-// test shows each connection that a test stands for to visit.
-func (c *cast) test(cmd *cobra.Command, t expect.Test, visit func(connection)) error {
-	sources, err := c.members(cmd, "from", t.From, t.FromExcept, !t.Allowed)
+// Test shows each connection that a test stands for to visit.
+func (c *Scene) Test(ctx context.Context, t expect.Test, visit func(Connection)) error {
+	sources, err := c.members(ctx, "from", t.From, t.FromExcept, !t.Allowed)
 	if err != nil {
 		return err
 	}
@@ -57,13 +59,13 @@ func (c *cast) test(cmd *cobra.Command, t expect.Test, visit func(connection)) e
 	}
 	var direct []expect.Word
 	for _, word := range t.To {
-		if strings.ContainsAny(word.Text, "/*") || word.Text == outside || (&side{name: word.Text}).asService(party{}) == nil && !isPlain(word.Text) {
+		if strings.ContainsAny(word.Text, "/*") || word.Text == outside || (&side{name: word.Text}).asService(Party{}) == nil && !isPlain(word.Text) {
 			direct = append(direct, word)
-		} else if err := c.testService(cmd, t, word, sources, ports, visit); err != nil {
+		} else if err := c.testService(ctx, t, word, sources, ports, visit); err != nil {
 			return fmt.Errorf("line %d: %w", word.Line, err)
 		}
 	}
-	destinations, err := c.members(cmd, "to", direct, t.ToExcept, !t.Allowed)
+	destinations, err := c.members(ctx, "to", direct, t.ToExcept, !t.Allowed)
 	if err == nil && len(direct) > 0 && len(t.Ports) == 0 && t.Allowed {
 		err = fmt.Errorf("line %d: give the port that must be allowed, or port: %s", t.Line, anyPort)
 	}
@@ -72,10 +74,10 @@ func (c *cast) test(cmd *cobra.Command, t expect.Test, visit func(connection)) e
 	}
 	for _, source := range sources {
 		for _, destination := range destinations {
-			if (source.wild || destination.wild) && (source.sameAs(destination.party) || source.isOutside() && destination.isOutside()) {
+			if (source.wild || destination.wild) && (source.sameAs(destination.Party) || source.isOutside() && destination.isOutside()) {
 				continue
 			}
-			if err := c.testPair(cmd, t, source.party, destination, ports, visit); err != nil {
+			if err := c.testPair(t, source.Party, destination, ports, visit); err != nil {
 				return err
 			}
 		}
@@ -86,27 +88,27 @@ func (c *cast) test(cmd *cobra.Command, t expect.Test, visit func(connection)) e
 // isPlain says whether a word can only be the short name of a service.
 func isPlain(word string) bool { return !strings.ContainsAny(word, ".:/") }
 
-func (p party) isOutside() bool { return p.end.Address.IsValid() || p.end.Name != "" }
+func (p Party) isOutside() bool { return p.end.Address.IsValid() || p.end.Name != "" }
 
-func (p party) sameAs(other party) bool {
+func (p Party) sameAs(other Party) bool {
 	return p.end.Node == other.end.Node && p.end.Address == other.end.Address && p.end.Name == other.end.Name && slices.Equal(p.Labels, other.Labels)
 }
 
 // testPair stops at the first wrong port of a range.
-func (c *cast) testPair(cmd *cobra.Command, t expect.Test, source party, destination member, ports []span, visit func(connection)) error {
+func (c *Scene) testPair(t expect.Test, source Party, destination member, ports []span, visit func(Connection)) error {
 	for _, s := range ports {
 	questions:
-		for _, q := range s.questions(c.site, source, destination.party) {
-			targets := c.aim(destination.party, q)
+		for _, q := range s.questions(c.site, source, destination.Party) {
+			targets := c.aim(destination.Party, q)
 			if len(targets) == 0 && !destination.wild {
 				return fmt.Errorf("line %d: %s is not known to have a port with the label %q", s.line, destination.Name, q.label)
 			}
-			found, err := c.connections(cmd, source, targets, false)
+			found, err := c.connections(source, targets, false)
 			if err != nil {
 				return err
 			}
 			if !t.Allowed && !destination.wild {
-				c.warnOfNames(cmd, found)
+				c.warnOfNames(found)
 			}
 			for _, one := range found {
 				if visit(one); one.Unsettled || one.Allowed != t.Allowed {
@@ -119,10 +121,10 @@ func (c *cast) testPair(cmd *cobra.Command, t expect.Test, source party, destina
 }
 
 // testService leaves the look-up out of a denial: whoever knows the address needs none.
-func (c *cast) testService(cmd *cobra.Command, t expect.Test, word expect.Word, sources []member, ports []span, visit func(connection)) error {
+func (c *Scene) testService(ctx context.Context, t expect.Test, word expect.Word, sources []member, ports []span, visit func(Connection)) error {
 	for _, source := range sources {
 		to := &side{flag: "to", name: word.Text}
-		if to.service = to.asService(source.party); to.service == nil {
+		if to.service = to.asService(source.Party); to.service == nil {
 			return fmt.Errorf("to %q: give NS/JOB, or the full name of a service, such as %[1]s.default.service.nomad", word.Text)
 		}
 		for _, s := range ports {
@@ -131,12 +133,12 @@ func (c *cast) testService(cmd *cobra.Command, t expect.Test, word expect.Word, 
 			} else if s.last != 0 {
 				s.question = question{protocol: "tcp", via: s.via}
 			}
-			targets, err := c.targets(cmd, to, &s.question)
+			targets, err := c.targets(ctx, to, &s.question)
 			if err != nil {
 				return err
 			}
-			targets = slices.DeleteFunc(targets, func(t target) bool { return source.wild && source.sameAs(t.party) })
-			found, err := c.connections(cmd, source.party, targets, t.Allowed)
+			targets = slices.DeleteFunc(targets, func(t target) bool { return source.wild && source.sameAs(t.Party) })
+			found, err := c.connections(source.Party, targets, t.Allowed)
 			if err != nil {
 				return err
 			}
@@ -149,15 +151,15 @@ func (c *cast) testService(cmd *cobra.Command, t expect.Test, word expect.Word, 
 }
 
 // members finds what the words stand for. With future, the wildcards also stand for jobs that do not exist yet.
-func (c *cast) members(cmd *cobra.Command, field string, words, except []expect.Word, future bool) (all []member, err error) {
+func (c *Scene) members(ctx context.Context, field string, words, except []expect.Word, future bool) (all []member, err error) {
 	var excepted []member
 	if len(except) > 0 {
-		if excepted, err = c.members(cmd, field, except, nil, future); err != nil {
+		if excepted, err = c.members(ctx, field, except, nil, future); err != nil {
 			return nil, err
 		}
 	}
 	for _, word := range words {
-		parties, wild, err := c.expand(cmd, &side{flag: field, name: word.Text}, future)
+		parties, wild, err := c.expand(ctx, &side{flag: field, name: word.Text}, future)
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", word.Line, err)
 		}
@@ -170,7 +172,7 @@ func (c *cast) members(cmd *cobra.Command, field string, words, except []expect.
 	return all, nil
 }
 
-func (c *cast) expand(cmd *cobra.Command, s *side, future bool) (parties []party, wild bool, err error) {
+func (c *Scene) expand(ctx context.Context, s *side, future bool) (parties []Party, wild bool, err error) {
 	switch namespace, isNamespace := strings.CutSuffix(s.name, "/*"); {
 	case s.name == everything:
 		return slices.Concat(c.jobsIn("*", future), c.allNodes(), c.outsiders(s.flag == "to")), true, nil
@@ -180,26 +182,26 @@ func (c *cast) expand(cmd *cobra.Command, s *side, future bool) (parties []party
 		return c.outsiders(s.flag == "to"), true, nil
 	case isNamespace:
 		if len(c.jobsIn(namespace, false)) == 0 {
-			return nil, true, fmt.Errorf("%s: %q matches no job%s", s.flag, s.name, nearest(slices.Concat(c.planned, c.running), namespace))
+			return nil, true, fmt.Errorf("%s: %q matches no job%s", s.flag, s.name, nearest(slices.Concat(c.Planned, c.Running), namespace))
 		}
 		return c.jobsIn(namespace, future), true, nil
 	}
 	if err = s.check(); err == nil {
-		parties, err = c.find(cmd, s)
+		parties, err = c.find(ctx, s)
 	}
 	if err == nil && s.flag == "to" {
-		err = c.refuseServiceAddress(cmd, s)
+		err = c.refuseServiceAddress(ctx, s)
 	}
 	return parties, false, err
 }
 
 // jobsIn takes "*" for every namespace. A job's file counts in place of what runs.
-func (c *cast) jobsIn(namespace string, future bool) (parties []party) {
-	known := slices.DeleteFunc(slices.Clone(c.running), func(w overview.Workload) bool {
+func (c *Scene) jobsIn(namespace string, future bool) (parties []Party) {
+	known := slices.DeleteFunc(slices.Clone(c.Running), func(w overview.Workload) bool {
 		job, _ := workload.JobOf(w.Labels)
-		return slices.ContainsFunc(c.jobs, func(j workload.Job) bool { return j.Namespace+"/"+j.ID == job })
+		return slices.ContainsFunc(c.Jobs, func(j workload.Job) bool { return j.Namespace+"/"+j.ID == job })
 	})
-	known = slices.DeleteFunc(append(known, c.planned...), func(w overview.Workload) bool { return namespace != "*" && w.Namespace != namespace })
+	known = slices.DeleteFunc(append(known, c.Planned...), func(w overview.Workload) bool { return namespace != "*" && w.Namespace != namespace })
 	namespaces := map[string]bool{}
 	for _, w := range known {
 		parties, namespaces[w.Namespace] = append(parties, c.workload(w.NameAmong(known), w)), true
@@ -216,44 +218,56 @@ func (c *cast) jobsIn(namespace string, future bool) (parties []party) {
 	return parties
 }
 
-func (c *cast) allNodes() (parties []party) {
-	nodes := c.layout.Nodes
+func (c *Scene) allNodes() (parties []Party) {
+	nodes := c.Layout.Nodes
 	if len(nodes) == 0 {
-		nodes = c.anywhere
+		nodes = c.Anywhere
 	}
 	for _, node := range nodes {
-		parties = append(parties, party{Name: nodePrefix + node.Name, Node: node.Name, end: ways.Party{Node: node}})
+		parties = append(parties, Party{Name: nodePrefix + node.Name, Node: node.Name, end: ways.Party{Node: node}})
 	}
 	return parties
 }
 
 // outsiders has an address from each stretch that the CIDR rules tell apart, and with names one for each toFQDNs.
-func (c *cast) outsiders(names bool) (parties []party) {
-	addresses := map[netip.Addr]bool{netip.MustParseAddr("203.0.113.1"): true}
-	dualStack := slices.ContainsFunc(c.layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
+func (c *Scene) outsiders(names bool) (parties []Party) {
+	addresses := map[netip.Addr]bool{anyOutside: true}
+	dualStack := slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
 	addresses[netip.MustParseAddr("2001:db8::1")] = dualStack
-	hosts := map[string]bool{}
-	for _, rules := range c.policies {
+	for _, rules := range c.Policies {
 		for _, address := range rules.AddressEdges() {
 			addresses[address] = address.Is4() || dualStack
-		}
-		for _, rule := range rules {
-			for _, e := range rule.Egress {
-				for _, name := range e.ToFQDNs {
-					hosts[strings.NewReplacer("**", "any", "*", "any").Replace(strings.ToLower(strings.TrimSuffix(name.MatchName+name.MatchPattern, ".")))] = true
-				}
-			}
 		}
 	}
 	for _, address := range slices.SortedFunc(maps.Keys(addresses), netip.Addr.Compare) {
 		if addresses[address] {
-			parties = append(parties, party{Name: address.String(), Address: address, end: ways.Party{Address: address}})
+			parties = append(parties, Party{Name: address.String(), Address: address, end: ways.Party{Address: address}})
 		}
 	}
-	for _, host := range slices.Sorted(maps.Keys(hosts)) {
-		if names {
-			parties = append(parties, party{Name: host, end: ways.Party{Name: host}})
+	if names {
+		for _, pattern := range c.outsideNames() {
+			parties = append(parties, Party{Name: sampleOf(pattern), end: ways.Party{Name: sampleOf(pattern)}})
 		}
 	}
 	return parties
+}
+
+// outsideNames lists the names and patterns of all toFQDNs rules.
+func (c *Scene) outsideNames() (patterns []string) {
+	for _, rules := range c.Policies {
+		for _, rule := range rules {
+			for _, e := range rule.Egress {
+				for _, name := range e.ToFQDNs {
+					patterns = append(patterns, strings.ToLower(strings.TrimSuffix(name.MatchName+name.MatchPattern, ".")))
+				}
+			}
+		}
+	}
+	slices.Sort(patterns)
+	return slices.Compact(patterns)
+}
+
+// sampleOf is a name that the pattern matches.
+func sampleOf(pattern string) string {
+	return strings.NewReplacer("**", "any", "*", "any").Replace(pattern)
 }

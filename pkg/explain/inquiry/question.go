@@ -1,13 +1,13 @@
-package inspect
+package inquiry
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/pkg/explain/ways"
 )
@@ -19,6 +19,46 @@ type question struct {
 	label, protocol string
 	via             ways.Via
 }
+
+// End names one end of a connection as a user does: by Name, or by Labels.
+type End struct {
+	// Field is what messages call it, such as "--from". A destination's ends in "to".
+	Field, Name string
+	Labels      []string
+}
+
+// Question is a connection that someone asks about.
+type Question struct {
+	from, to side
+	question
+}
+
+// Ask checks a question, before anything is read. A service needs no port if it has just one, and via may be empty.
+func Ask(from, to End, port string, via ways.Via) (Question, error) {
+	asked := newQuestion(from, to)
+	var err error
+	if port == "" && asked.IsToService() {
+		asked.protocol = "tcp"
+	} else if asked.question, err = parsePort(port); err != nil {
+		err = fmt.Errorf("%sport %w", strings.TrimSuffix(to.Field, "to"), err)
+	}
+	if err := errors.Join(err, asked.from.check(), asked.to.check()); err != nil {
+		return asked, err
+	}
+	if asked.via = via; via != "" && via != ways.Direct && via != ways.Mapped {
+		return asked, fmt.Errorf("--via %q: give direct or mapped", via)
+	}
+	return asked, nil
+}
+
+func newQuestion(from, to End) Question {
+	q := Question{from: side{flag: from.Field, name: from.Name, labels: from.Labels}, to: side{flag: to.Field, name: to.Name, labels: to.Labels}}
+	q.to.takeService(&q.from)
+	return q
+}
+
+// IsToService says whether the destination is a service.
+func (q Question) IsToService() bool { return q.to.service != nil }
 
 // echoes are the types of a ping.
 var echoes = map[string]uint16{"icmp": 8, "icmpv6": 128}
@@ -53,7 +93,7 @@ func (q question) String() string {
 }
 
 // takes says whether a way to the destination is among those asked about.
-func (q question) takes(w ways.Way, destination party) bool {
+func (q question) takes(w ways.Way, destination Party) bool {
 	if destination.through != 0 && (w.Via != ways.Mapped || w.Mapping.Port != destination.through || w.ToNode != destination.Node) {
 		return false
 	}
@@ -62,18 +102,18 @@ func (q question) takes(w ways.Way, destination party) bool {
 
 // target is where a connection ends up, and on which port.
 type target struct {
-	party
+	Party
 	question
 }
 
 // targets finds what is behind the destination. For a service it fills in the port, if none was given.
-func (c *cast) targets(cmd *cobra.Command, to *side, q *question) (targets []target, err error) {
+func (c *Scene) targets(ctx context.Context, to *side, q *question) (targets []target, err error) {
 	if to.service != nil {
-		return c.instancesOf(cmd, to, q)
+		return c.instancesOf(ctx, to, q)
 	}
-	parties, err := c.find(cmd, to)
+	parties, err := c.find(ctx, to)
 	if err == nil {
-		err = c.refuseServiceAddress(cmd, to)
+		err = c.refuseServiceAddress(ctx, to)
 	}
 	for _, p := range parties {
 		targets = append(targets, c.aim(p, *q)...)
@@ -85,7 +125,7 @@ func (c *cast) targets(cmd *cobra.Command, to *side, q *question) (targets []tar
 }
 
 // aim has one target for each number that a label stands for, and none for a party without that label.
-func (c *cast) aim(p party, q question) (targets []target) {
+func (c *Scene) aim(p Party, q question) (targets []target) {
 	if q.label == "" {
 		p, q = c.behind(p, q)
 		return []target{{p, q}}

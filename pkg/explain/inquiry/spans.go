@@ -1,4 +1,4 @@
-package inspect
+package inquiry
 
 import (
 	"fmt"
@@ -49,7 +49,7 @@ func parseSpans(t expect.Test) (spans []span, err error) {
 }
 
 // questions has one port of each run in the span on which the two may fare differently.
-func (s span) questions(site *ways.Site, from, to party) (all []question) {
+func (s span) questions(site *ways.Site, from, to Party) (all []question) {
 	if s.last == 0 {
 		return []question{s.question}
 	}

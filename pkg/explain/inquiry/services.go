@@ -1,13 +1,12 @@
-package inspect
+package inquiry
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
-
-	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/explain/ways"
@@ -19,7 +18,7 @@ import (
 
 // takeService notes that the destination is a service: by its full name, or by a plain one in the source's namespace.
 func (s *side) takeService(from *side) {
-	var source party
+	var source Party
 	if namespace, _, isJob := strings.Cut(from.name, "/"); isJob {
 		source.Labels = labelsOfName([]string{namespace})
 	}
@@ -27,7 +26,7 @@ func (s *side) takeService(from *side) {
 }
 
 // asService is nil if the side is no service for that caller.
-func (s *side) asService(caller party) *service.Name {
+func (s *side) asService(caller Party) *service.Name {
 	name, ok := service.ParseName(s.name)
 	if namespace := overview.NewWorkload(caller.Labels).Namespace; !ok && namespace != "" && !strings.Contains(s.name, ".") {
 		name, ok = service.ParseName(s.name + "." + namespace + "." + service.Domain)
@@ -39,12 +38,12 @@ func (s *side) asService(caller party) *service.Name {
 }
 
 // refuseServiceAddress keeps a service's address from being judged as one outside the cluster.
-func (c *cast) refuseServiceAddress(cmd *cobra.Command, to *side) error {
+func (c *Scene) refuseServiceAddress(ctx context.Context, to *side) error {
 	address, _ := netip.ParseAddr(to.name)
-	if !address.IsValid() || c.stores == nil || !slices.ContainsFunc(c.fleet.Reports, func(n report.Node) bool { return n.Labelling.Services }) {
+	if !address.IsValid() || to.isOutside || c.stores == nil || !slices.ContainsFunc(c.Fleet.Reports, func(n report.Node) bool { return n.Labelling.Services }) {
 		return nil
 	}
-	state, err := service.Read(cmd.Context(), c.stores.KV, service.Keys(c.stores.Cluster))
+	state, err := service.Read(ctx, c.stores.KV, service.Keys(c.stores.Cluster))
 	if err != nil {
 		return fmt.Errorf("cannot tell whether %s is the address of a service: %w", address, err)
 	}
@@ -57,18 +56,18 @@ func (c *cast) refuseServiceAddress(cmd *cobra.Command, to *side) error {
 }
 
 // instancesOf follows a port of a service to its instances, whatever their health. With no port, the service must have just one.
-func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets []target, err error) {
+func (c *Scene) instancesOf(ctx context.Context, to *side, q *question) (targets []target, err error) {
 	if q.via == ways.Mapped || q.protocol != "tcp" && q.protocol != "udp" || q.label != "" {
 		return nil, fmt.Errorf("%s %s: a service leads straight to its instances, over TCP and UDP, from a port that has a number", to.flag, to.service)
 	}
-	found, known, err := c.service(cmd, *to.service)
+	found, known, err := c.service(ctx, *to.service)
 	switch {
 	case err != nil:
 		return nil, err
-	case !known && (c.stores != nil || c.onlyKnown || len(c.jobs) > 0 || to.name != to.service.String()):
+	case !known && (c.stores != nil || c.OnlyKnown || len(c.Jobs) > 0 || to.name != to.service.String()):
 		return nil, fmt.Errorf("%s %q: there is no service %s; for a job, give NS/JOB, such as %s/%s", to.flag, to.name, to.service, to.service.Namespace, to.service.Service)
 	case !known && q.port != 0:
-		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and listens on --port", to.service))
+		c.Warn(fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and listens on --port", to.service))
 		labels := []string{workload.SourceNetreap + ":" + workload.KeyNamespace + "=" + to.service.Namespace, workload.ServiceLabel(to.service.Service)}
 		return []target{{c.workload(to.service.String(), overview.Workload{Labels: labels}), question{port: q.port, protocol: q.protocol, via: ways.Direct}}}, nil
 	case known && len(found.Instances) == 0:
@@ -105,15 +104,15 @@ func (c *cast) instancesOf(cmd *cobra.Command, to *side, q *question) (targets [
 		return nil, fmt.Errorf("no instance of %s is behind its port %d, and it has the ports %v: see `netreap service list`", found.Name, q.port, found.Ports)
 	}
 	if c.stores != nil && len(found.Healthy()) == 0 {
-		warn(cmd, fmt.Sprintf("no instance of %s is healthy, so callers are refused whatever the policies say", found.Name))
+		c.Warn(fmt.Sprintf("no instance of %s is healthy, so callers are refused whatever the policies say", found.Name))
 	}
 	return targets, nil
 }
 
 // service takes the instances that the given jobs would have, or else those that run.
-func (c *cast) service(cmd *cobra.Command, name service.Name) (found service.Service, known bool, err error) {
+func (c *Scene) service(ctx context.Context, name service.Name) (found service.Service, known bool, err error) {
 	var planned []service.Instance
-	for _, job := range c.jobs {
+	for _, job := range c.Jobs {
 		for _, group := range job.TaskGroups {
 			for _, block := range job.Services(group.Name, workload.Placement{}) {
 				if own, _ := service.NewName(job.Namespace, block.Name); own != name {
@@ -131,7 +130,7 @@ func (c *cast) service(cmd *cobra.Command, name service.Name) (found service.Ser
 		}
 	}
 	if c.stores != nil {
-		state, err := service.Read(cmd.Context(), c.stores.KV, service.Keys(c.stores.Cluster))
+		state, err := service.Read(ctx, c.stores.KV, service.Keys(c.stores.Cluster))
 		if err != nil {
 			return found, false, err
 		}
@@ -147,16 +146,16 @@ func (c *cast) service(cmd *cobra.Command, name service.Name) (found service.Ser
 }
 
 // partiesOf is what policies take an instance for. One outside Cilium's network is a node, or an address.
-func (c *cast) partiesOf(i service.Instance, name service.Name) []party {
+func (c *Scene) partiesOf(i service.Instance, name service.Name) []Party {
 	if !i.Workload {
 		if node, found := c.node(i.Address.String()); found {
-			return []party{node}
+			return []Party{node}
 		}
-		return []party{{Name: i.Address.String(), Address: i.Address, end: ways.Party{Address: i.Address}}}
+		return []Party{{Name: i.Address.String(), Address: i.Address, end: ways.Party{Address: i.Address}}}
 	}
-	known := c.running
+	known := c.Running
 	if i.Allocation == "" {
-		known = c.planned
+		known = c.Planned
 	}
 	// While a group's services change, it has identities with and without this one.
 	known = slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool { return !slices.Contains(w.Labels, workload.ServiceLabel(name.Service)) })
@@ -168,7 +167,7 @@ func (c *cast) partiesOf(i service.Instance, name service.Name) []party {
 }
 
 // lookUp is the connection by which a workload finds a service's address, if policies keep it from every resolver.
-func (c *cast) lookUp(cmd *cobra.Command, source party) (denied *connection, err error) {
+func (c *Scene) lookUp(source Party) (denied *Connection, err error) {
 	if len(source.Labels) == 0 || !(explain.Peer{Labels: source.Labels}).Governed() {
 		return nil, nil
 	}
@@ -179,9 +178,9 @@ func (c *cast) lookUp(cmd *cobra.Command, source party) (denied *connection, err
 	}
 	others, err := c.site.Between(source.end, ways.Party{Labels: []string{ways.LabelRemoteNode}}, port, "udp")
 	if err == nil && ways.Sum(others) != ways.Denied {
-		warn(cmd, source.Name+" may not reach its own node's resolver, so its look-ups are slow, and need another node")
+		c.Warn(source.Name + " may not reach its own node's resolver, so its look-ups are slow, and need another node")
 		return nil, nil
 	}
-	resolver := party{Name: "its node's resolver", Labels: []string{ways.LabelHost}}
-	return &connection{From: source, To: resolver, Port: fmt.Sprint(port, "/udp"), Verdict: own[0].Verdict, Ways: own}, err
+	resolver := Party{Name: "its node's resolver", Labels: []string{ways.LabelHost}}
+	return &Connection{From: source, To: resolver, Port: fmt.Sprint(port, "/udp"), Verdict: own[0].Verdict, Ways: own}, err
 }

@@ -1,6 +1,7 @@
-package inspect
+package inquiry
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -9,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
-	"github.com/spf13/cobra"
 
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/explain/ways"
@@ -25,20 +25,15 @@ const nodePrefix = "node:"
 
 var dnsName = regexp.MustCompile(`^[a-z0-9_-]+(\.[a-z0-9_-]+)+$`)
 
-// side is the flags that name one end of a connection.
+// side names one end of a connection.
 type side struct {
 	// flag is how messages call it, such as "--from".
 	flag, name string
 	labels     []string
 	// service is set for a destination that is one.
 	service *service.Name
-}
-
-func sideFlags(cmd *cobra.Command, flag, role string) *side {
-	s := &side{flag: "--" + flag}
-	cmd.Flags().StringVar(&s.name, flag, "", "the "+role+": NS/JOB[/GROUP], node:NAME, or the address of a node or outside the cluster")
-	cmd.Flags().StringSliceVar(&s.labels, flag+"-labels", nil, "or its labels, as source:key=value,...; a node is reserved:host or reserved:remote-node")
-	return s
+	// isOutside says that the name is a sample of the outside, even if a node or a workload has that address.
+	isOutside bool
 }
 
 func (s *side) check() error {
@@ -67,8 +62,8 @@ func (s *side) isDNSName() bool {
 	return strings.HasSuffix(s.flag, "to") && last != name && last != "nomad" && strings.Trim(last, "0123456789") != "" && dnsName.MatchString(name)
 }
 
-// party is one end of a connection.
-type party struct {
+// Party is one end of a connection.
+type Party struct {
 	Name    string     `json:"name"`
 	Labels  []string   `json:"labels,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
@@ -83,7 +78,7 @@ type party struct {
 }
 
 // unjudged says why there is no answer for any of its connections, if so.
-func (p party) unjudged() error {
+func (p Party) unjudged() error {
 	if err := workload.CheckMeta(p.Labels); err != nil {
 		return fmt.Errorf("no answer for %s: %w. If a running workload has that label, upgrade netreap on its node", p.Name, err)
 	} else if p.unknown != "" {
@@ -93,16 +88,16 @@ func (p party) unjudged() error {
 }
 
 // workload is a party that runs where the nodes say, or else may run anywhere.
-func (c *cast) workload(name string, w overview.Workload) party {
-	p := party{Name: name, Labels: w.Labels, end: ways.Party{Labels: w.Labels}, unknown: w.Declared.Bypass}
+func (c *Scene) workload(name string, w overview.Workload) Party {
+	p := Party{Name: name, Labels: w.Labels, end: ways.Party{Labels: w.Labels}, unknown: w.Declared.Bypass}
 	if c.stores != nil && c.stored.Lacks(w) {
 		p.unknown = "no node has published the policy in its meta, or the credentials may not read it"
 	}
 	if !(explain.Peer{Labels: w.Labels}).Governed() {
 		return p
 	}
-	if p.end.Places = c.layout.Places(w); len(p.end.Places) == 0 {
-		for _, node := range c.anywhere {
+	if p.end.Places = c.Layout.Places(w); len(p.end.Places) == 0 {
+		for _, node := range c.Anywhere {
 			p.end.Places = append(p.end.Places, ways.On(node, w.Declared))
 		}
 	}
@@ -110,59 +105,64 @@ func (c *cast) workload(name string, w overview.Workload) party {
 }
 
 // node finds a node by its name or one of its addresses.
-func (c *cast) node(name string) (party, bool) {
+func (c *Scene) node(name string) (Party, bool) {
 	address, _ := netip.ParseAddr(name)
-	for _, node := range c.layout.Nodes {
+	for _, node := range c.Layout.Nodes {
 		if name == nodePrefix+node.Name || slices.Contains(node.Addresses, address.Unmap()) {
-			return party{Name: name, Address: address, Node: node.Name, end: ways.Party{Node: node}}, true
+			return Party{Name: name, Address: address, Node: node.Name, end: ways.Party{Node: node}}, true
 		}
 	}
-	return party{}, false
+	return Party{}, false
 }
 
 // behind follows a port of a node to the workload that it is mapped to, if there is one.
-func (c *cast) behind(destination party, q question) (party, question) {
-	place, inside, mapped := c.layout.At(destination.end.Node, destination.Address.Unmap(), q.port)
-	at := slices.IndexFunc(c.running, func(w overview.Workload) bool { return w.Identity == uint64(place.Identity) })
+func (c *Scene) behind(destination Party, q question) (Party, question) {
+	place, inside, mapped := c.Layout.At(destination.end.Node, destination.Address.Unmap(), q.port)
+	at := slices.IndexFunc(c.Running, func(w overview.Workload) bool { return w.Identity == uint64(place.Identity) })
 	if !mapped || at < 0 || q.protocol != "tcp" && q.protocol != "udp" {
 		return destination, q
 	}
-	w := c.workload(fmt.Sprintf("%s (port %d of %s)", destination.Name, inside, c.running[at]), c.running[at])
+	w := c.workload(fmt.Sprintf("%s (port %d of %s)", destination.Name, inside, c.Running[at]), c.Running[at])
 	w.Address, w.Node, w.through, q.port = destination.Address, destination.Node, q.port, inside
 	return w, q
 }
 
-func (c *cast) find(cmd *cobra.Command, s *side) ([]party, error) {
+func (c *Scene) find(ctx context.Context, s *side) ([]Party, error) {
 	if len(s.labels) > 0 {
-		return []party{c.workload(strings.Join(s.labels, ","), overview.Workload{Labels: s.labels})}, nil
+		return []Party{c.workload(strings.Join(s.labels, ","), overview.Workload{Labels: s.labels})}, nil
+	}
+	if address, err := netip.ParseAddr(s.name); s.isOutside && err == nil {
+		return []Party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, nil
+	} else if s.isOutside {
+		return []Party{{Name: s.name, end: ways.Party{Name: s.name}}}, nil
 	}
 	if node, found := c.node(s.name); found {
-		return []party{node}, nil
+		return []Party{node}, nil
 	} else if strings.HasPrefix(s.name, nodePrefix) {
 		return nil, fmt.Errorf("%s: there is no node %q in `netreap status --cluster`; with -f, describe it with --node", s.flag, s.name[len(nodePrefix):])
 	}
 	if address, err := netip.ParseAddr(s.name); err == nil {
-		return []party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, c.checkOutside(cmd, s, address)
+		return []Party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, c.checkOutside(ctx, s, address)
 	}
 	if s.isDNSName() {
-		return []party{{Name: s.name, end: ways.Party{Name: strings.ToLower(strings.TrimSuffix(s.name, "."))}}}, nil
+		return []Party{{Name: s.name, end: ways.Party{Name: strings.ToLower(strings.TrimSuffix(s.name, "."))}}}, nil
 	}
-	for _, known := range [][]overview.Workload{c.planned, c.running} {
+	for _, known := range [][]overview.Workload{c.Planned, c.Running} {
 		if parties := c.named(known, s.name); len(parties) > 0 {
 			return parties, nil
 		}
 	}
 	if c.stores != nil {
-		return nil, fmt.Errorf("%s: nothing named %q runs on Cilium's network%s; for a job that is yet to run, add --job FILE", s.flag, s.name, nearest(c.running, s.name))
+		return nil, fmt.Errorf("%s: nothing named %q runs on Cilium's network%s; for a job that is yet to run, add --job FILE", s.flag, s.name, nearest(c.Running, s.name))
 	}
-	if c.onlyKnown {
-		return nil, fmt.Errorf("%s: no --job describes %q%s", s.flag, s.name, nearest(c.planned, s.name))
+	if c.OnlyKnown {
+		return nil, fmt.Errorf("%s: no --job describes %q%s", s.flag, s.name, nearest(c.Planned, s.name))
 	}
 	labels := labelsOfName(strings.SplitN(s.name, "/", 3))
-	if len(c.planned) > 0 || c.selectsBeyond(labels) {
-		warn(cmd, fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and no meta", s.name))
+	if len(c.Planned) > 0 || c.selectsBeyond(labels) {
+		c.Warn(fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and no meta", s.name))
 	}
-	return []party{c.workload(s.name, overview.Workload{Labels: labels})}, nil
+	return []Party{c.workload(s.name, overview.Workload{Labels: labels})}, nil
 }
 
 // labelsOfName takes a namespace, and perhaps a job and a group.
@@ -175,7 +175,7 @@ func labelsOfName(parts []string) []string {
 }
 
 // named compares whole names, since a job's ID may hold a slash. A job's name also means its runs.
-func (c *cast) named(known []overview.Workload, name string) (parties []party) {
+func (c *Scene) named(known []overview.Workload, name string) (parties []Party) {
 	matches := slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool {
 		is := func(job string) bool { return name == w.Namespace+"/"+job || name == w.Namespace+"/"+job+"/"+w.Group }
 		isRun := func(label string) bool {
@@ -201,13 +201,13 @@ func nearest(known []overview.Workload, name string) string {
 }
 
 // checkOutside refuses an allocation's address: CIDR rules never apply to one, so the answer would be wrong.
-func (c *cast) checkOutside(cmd *cobra.Command, s *side, address netip.Addr) error {
+func (c *Scene) checkOutside(ctx context.Context, s *side, address netip.Addr) error {
 	if c.stores == nil {
 		return nil
 	}
-	state, err := ipam.Read(cmd.Context(), c.stores.KV, c.stores.Cluster)
+	state, err := ipam.Read(ctx, c.stores.KV, c.stores.Cluster)
 	if err != nil {
-		warn(cmd, fmt.Sprintf("%s is taken to be outside the cluster: %v", address, err))
+		c.Warn(fmt.Sprintf("%s is taken to be outside the cluster: %v", address, err))
 		return nil
 	}
 	for node, ranges := range state.InUse {
@@ -219,7 +219,7 @@ func (c *cast) checkOutside(cmd *cobra.Command, s *side, address netip.Addr) err
 }
 
 // selectsBeyond says whether some selector asks about a label whose key is not among these.
-func (c *cast) selectsBeyond(labels []string) bool {
+func (c *Scene) selectsBeyond(labels []string) bool {
 	unknown := func(key string) bool {
 		source, bare, found := strings.Cut(key, ":")
 		if !found {
@@ -227,7 +227,7 @@ func (c *cast) selectsBeyond(labels []string) bool {
 		}
 		return source != "reserved" && !slices.ContainsFunc(labels, func(label string) bool { return strings.HasPrefix(label, workload.SourceNetreap+":"+bare+"=") })
 	}
-	for _, rules := range c.policies {
+	for _, rules := range c.Policies {
 		for _, rule := range rules {
 			var selectors []policy.Selector
 			if rule.EndpointSelector != nil {

@@ -1,0 +1,331 @@
+package inquiry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"go4.org/netipx"
+
+	"github.com/netreap/netreap/pkg/explain"
+	"github.com/netreap/netreap/pkg/explain/ways"
+	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/policy"
+)
+
+// mostQuestions bounds the connections that an operator judges for one Pair.
+const mostQuestions = 3000
+
+// Pair is the verdicts from one end to another.
+type Pair struct {
+	Verdicts []Verdict `json:"verdicts"`
+	// Entries has the YAML of each entry that a reason names.
+	Entries  []Entry  `json:"entries"`
+	Warnings []string `json:"warnings"`
+	// Unsure says why any of it may be wrong, if so.
+	Unsure string `json:"unsure,omitempty"`
+}
+
+// Verdict is the connections between two parties that fare alike, for the same reasons.
+type Verdict struct {
+	From    string   `json:"from"`
+	To      string   `json:"to"`
+	Ports   string   `json:"ports"`
+	Word    string   `json:"verdict"`
+	Via     ways.Via `json:"via"`
+	Reasons []Line   `json:"reasons"`
+
+	ports explain.Ports
+}
+
+// Entry is the text of one entry of a policy.
+type Entry struct {
+	explain.Origin
+	Text string `json:"text"`
+}
+
+// AskPair judges one port, or with none every port. It takes the names of `netreap explain`, and those of overview.WholeMap's Others.
+// It keeps only the policies that have a say, so that an operator has memory for it.
+func AskPair(ctx context.Context, stores overview.Stores, from, to, port string) (Pair, error) {
+	pair := Pair{Verdicts: []Verdict{}, Entries: []Entry{}, Warnings: []string{}}
+	if from == "" || to == "" || from == outside && to == outside {
+		return pair, errors.New("name a source and a destination, one of them in the cluster")
+	}
+	q, err := Ask(endOf("from", from), endOf("to", to), cmp.Or(port, "1"), "")
+	if err != nil {
+		return pair, err
+	}
+	if port == "" && q.IsToService() {
+		q.port = 0
+	}
+	c := &Scene{Warn: func(warnings ...string) {
+		for _, warning := range warnings {
+			if !slices.Contains(pair.Warnings, warning) {
+				pair.Warnings = append(pair.Warnings, warning)
+			}
+		}
+	}}
+	if err := c.readFor(ctx, stores, q); err != nil {
+		return pair, err
+	}
+	pair.Unsure = c.stored.Unsure(c.Fleet)
+	j := &judging{Scene: c, asked: q, everyPort: port == "" && !q.IsToService()}
+	if from == outside || to == outside {
+		pair.Verdicts, err = j.withOutside(ctx, to == outside)
+	} else {
+		pair.Verdicts, err = j.between(ctx, q)
+	}
+	if err != nil {
+		return pair, err
+	}
+	// The direct ways come first, and of those what is allowed.
+	slices.SortStableFunc(pair.Verdicts, func(a, b Verdict) int { return cmp.Or(cmp.Compare(a.Via, b.Via), cmp.Compare(a.Word, b.Word)) })
+	pair.Entries = c.entriesOf(pair.Verdicts)
+	return pair, nil
+}
+
+func endOf(field, name string) End {
+	switch name {
+	case overview.Stranger:
+		return End{Field: field, Labels: overview.StrangerLabels()}
+	case overview.Host, overview.RemoteNode:
+		return End{Field: field, Labels: []string{"reserved:" + name}}
+	case outside:
+		return End{Field: field, Name: anyOutside.String()}
+	}
+	return End{Field: field, Name: name}
+}
+
+// readFor finds the question's parties with no policies, and then reads those that govern them.
+func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question) (err error) {
+	if c.Fleet, err = stores.Fleet(ctx); err != nil {
+		return err
+	}
+	if err := c.readWorkloads(ctx, stores); err != nil {
+		return err
+	}
+	if err := c.Load(); err != nil {
+		return err
+	}
+	sources, errFrom := c.find(ctx, &q.from)
+	targets, errTo := c.targets(ctx, &q.to, &q.question)
+	if err := errors.Join(errFrom, errTo); err != nil {
+		return err
+	}
+	var labelSets [][]string
+	for _, t := range targets {
+		sources = append(sources, t.Party)
+	}
+	for _, p := range sources {
+		labelSets = append(labelSets, p.Labels)
+	}
+	stored, err := stores.Governing(ctx, labelSets)
+	if err != nil {
+		return err
+	}
+	c.take(stored)
+	return c.Load()
+}
+
+// judging is the work on one Pair.
+type judging struct {
+	*Scene
+	asked     Question
+	everyPort bool
+	questions int
+}
+
+// between judges the question's port, or one port of each run that may fare differently.
+func (j *judging) between(ctx context.Context, q Question) (verdicts []Verdict, err error) {
+	runs := explain.Ports{{}}
+	if j.everyPort {
+		if runs, err = j.runs(ctx, q); err != nil {
+			return nil, err
+		}
+	}
+	if j.questions += len(runs); j.questions > mostQuestions {
+		return nil, errors.New("the rules tell too many ports and addresses apart to list them: ask about one port, or one address")
+	}
+	for _, run := range runs {
+		if j.everyPort {
+			q.port, q.protocol = run.First, strings.ToLower(run.Protocol)
+		}
+		found, err := j.Explain(ctx, q)
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return nil, err
+		}
+		for _, v := range verdictsIn(found) {
+			at := slices.IndexFunc(verdicts, func(o Verdict) bool { return o.From == v.From && o.To == v.To && o.faresLike(v) })
+			if !j.everyPort || at < 0 {
+				at, verdicts = len(verdicts), append(verdicts, v)
+			}
+			if j.everyPort {
+				verdicts[at].ports = verdicts[at].ports.With(explain.Ports{run})
+				verdicts[at].Ports = verdicts[at].ports.String()
+			}
+		}
+	}
+	return verdicts, nil
+}
+
+// verdictsIn has one for each connection's direct ways, and one more for its mapped ports if those fare otherwise.
+func verdictsIn(found Explanation) (verdicts []Verdict) {
+	for _, whole := range found.Connections {
+		direct := ""
+		for _, via := range []ways.Via{ways.Direct, ways.Mapped} {
+			one := whole
+			if one.Ways = slices.DeleteFunc(slices.Clone(whole.Ways), func(w ways.Way) bool { return w.Via != via }); len(one.Ways) == 0 {
+				continue
+			}
+			answer := ways.Sum(one.Ways)
+			if one.Allowed, one.Unsettled = answer == ways.Allowed, answer == ways.Unsettled; one.Word() != direct {
+				verdicts = append(verdicts, Verdict{
+					From: nameOf(one.From), To: nameOf(one.To), Ports: cmp.Or(one.Port, found.Port), Word: one.Word(), Via: via,
+					Reasons: one.Reasons(func(text string) string { return text }),
+				})
+			}
+			direct = one.Word()
+		}
+	}
+	return verdicts
+}
+
+func nameOf(p Party) string {
+	if slices.Equal(p.Labels, overview.StrangerLabels()) {
+		return overview.Stranger
+	}
+	return strings.TrimPrefix(p.Name, "reserved:")
+}
+
+func (v Verdict) faresLike(o Verdict) bool {
+	return v.Word == o.Word && v.Via == o.Via && slices.EqualFunc(v.Reasons, o.Reasons, func(a, b Line) bool { return a.Text == b.Text })
+}
+
+// runs divides all ports into runs, within each of which the question's parties fare alike.
+func (j *judging) runs(ctx context.Context, q Question) (runs explain.Ports, err error) {
+	sources, errFrom := j.find(ctx, &q.from)
+	destinations, errTo := j.find(ctx, &q.to)
+	var edges []uint16
+	for _, to := range destinations {
+		for _, from := range sources {
+			for _, edge := range j.site.Edges(from.end, to.end) {
+				// A mapped port, or that of a check, is a run of its own.
+				edges = append(edges, edge, max(edge, edge+1))
+			}
+		}
+		for _, port := range j.Layout.MappedOn(to.end.Node) {
+			edges = append(edges, port, max(port, port+1))
+		}
+	}
+	slices.Sort(edges)
+	edges = slices.Compact(edges)
+	for _, all := range explain.AllPorts() {
+		for i, first := range edges {
+			run := explain.PortRange{Protocol: all.Protocol, First: first, Last: all.Last}
+			if i+1 < len(edges) {
+				run.Last = edges[i+1] - 1
+			}
+			runs = append(runs, run)
+		}
+	}
+	return runs, errors.Join(errFrom, errTo)
+}
+
+// withOutside judges each stretch of addresses that the CIDR rules tell apart, and each name of a toFQDNs rule.
+// It lists those that fare otherwise than the widest stretch.
+func (j *judging) withOutside(ctx context.Context, toOutside bool) (verdicts []Verdict, err error) {
+	type group struct {
+		names    []string
+		verdicts []Verdict
+	}
+	var groups []group
+	for _, part := range j.partsOfOutside(toOutside) {
+		q := j.asked
+		end := map[bool]*side{false: &q.from, true: &q.to}[toOutside]
+		end.name, end.isOutside = part.sample, true
+		found, err := j.between(ctx, q)
+		if err != nil {
+			return nil, err
+		}
+		at := slices.IndexFunc(groups, func(g group) bool {
+			return slices.EqualFunc(g.verdicts, found, func(a, b Verdict) bool { return a.Ports == b.Ports && a.faresLike(b) })
+		})
+		if at < 0 {
+			at, groups = len(groups), append(groups, group{verdicts: found})
+		}
+		groups[at].names = append(groups[at].names, part.name)
+	}
+	for i, g := range slices.Backward(groups) {
+		name := overview.Some(g.names)
+		if i == 0 && len(groups) == 1 {
+			name = outside
+		} else if i == 0 {
+			name = "the rest of the outside"
+		}
+		for _, v := range g.verdicts {
+			*map[bool]*string{false: &v.From, true: &v.To}[toOutside] = name
+			verdicts = append(verdicts, v)
+		}
+	}
+	return verdicts, nil
+}
+
+// partOfOutside is some addresses or names that no rule tells apart, with one of them as a sample.
+type partOfOutside struct{ name, sample string }
+
+// partsOfOutside has the widest stretch of IPv4 addresses first.
+func (c *Scene) partsOfOutside(withNames bool) (parts []partOfOutside) {
+	edges := []netip.Addr{netip.IPv4Unspecified()}
+	dualStack := slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
+	for _, rules := range c.Policies {
+		edges = append(edges, rules.AddressEdges()...)
+	}
+	edges = slices.DeleteFunc(append(edges, netip.IPv6Unspecified()), func(a netip.Addr) bool { return a.Is6() && !dualStack })
+	slices.SortFunc(edges, netip.Addr.Compare)
+	edges = slices.Compact(edges)
+	widest, widestBits := 0, 33
+	for i, first := range edges {
+		stretch := netipx.IPRangeFrom(first, netipx.PrefixLastIP(netip.PrefixFrom(first, 0)))
+		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
+			stretch = netipx.IPRangeFrom(first, edges[i+1].Prev())
+		}
+		name := fmt.Sprint(stretch.From(), " to ", stretch.To())
+		if prefix, whole := stretch.Prefix(); whole {
+			name = prefix.String()
+		}
+		parts = append(parts, partOfOutside{name, first.String()})
+		if bits := slices.MinFunc(stretch.Prefixes(), func(a, b netip.Prefix) int { return a.Bits() - b.Bits() }).Bits(); first.Is4() && bits < widestBits {
+			widest, widestBits = i, bits
+		}
+	}
+	parts[0], parts[widest] = parts[widest], parts[0]
+	if withNames {
+		for _, pattern := range c.outsideNames() {
+			parts = append(parts, partOfOutside{pattern, sampleOf(pattern)})
+		}
+	}
+	return parts
+}
+
+func (c *Scene) entriesOf(verdicts []Verdict) []Entry {
+	entries := []Entry{}
+	for _, v := range verdicts {
+		for _, line := range v.Reasons {
+			if line.By == nil || slices.ContainsFunc(entries, func(e Entry) bool { return e.Origin == *line.By }) {
+				continue
+			}
+			if rules := c.Policies[line.By.Policy]; line.By.Rule < len(rules) {
+				rule := rules[line.By.Rule]
+				sections := map[string][]policy.Entry{"ingress": rule.Ingress, "ingressDeny": rule.IngressDeny, "egress": rule.Egress, "egressDeny": rule.EgressDeny}
+				if section := sections[line.By.Section]; line.By.Entry < len(section) {
+					entries = append(entries, Entry{*line.By, policy.YAML(section[line.By.Entry])})
+				}
+			}
+		}
+	}
+	return entries
+}

@@ -1,0 +1,137 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/netreap/netreap/pkg/flow"
+	"github.com/netreap/netreap/pkg/flow/impact"
+	"github.com/netreap/netreap/pkg/overview"
+	"github.com/netreap/netreap/pkg/store"
+)
+
+const (
+	// mostRead bounds the nodes' records that an operator holds at once, and mostShown the merged ones in an answer.
+	mostRead  = 40_000
+	mostShown = 3000
+)
+
+// Traffic is the recorded connections.
+type Traffic struct {
+	flow.Coverage
+	// Off says that no node records, or has.
+	Off bool `json:"off"`
+	// Connections has the latest first.
+	Connections []Connection `json:"connections"`
+	Warnings    []string     `json:"warnings"`
+}
+
+// Connection is one kind of connection.
+type Connection struct {
+	*flow.Record
+	FromName string `json:"fromName"`
+	ToName   string `json:"toName"`
+	PortText string `json:"portText"`
+	// Now is what the policies do with that kind now: "allowed" or "denied". It is empty where that is not known.
+	Now string `json:"now,omitempty"`
+	// Why says what denies a dropped one, and Policies names the policies in that.
+	Why      string   `json:"why,omitempty"`
+	Policies []string `json:"policies,omitempty"`
+}
+
+// Traffic reads the connections with an end in one namespace, or with "" all.
+func (c Cluster) Traffic(ctx context.Context, namespace string) (Traffic, error) {
+	t, now := Traffic{Connections: []Connection{}}, time.Now()
+	fleet, err := c.Fleet(ctx)
+	if err != nil {
+		return t, err
+	}
+	recorded, whole, err := c.readRecords(ctx, namespace)
+	if err != nil {
+		return t, err
+	}
+	identities, err := c.Identities(ctx)
+	if err != nil {
+		return t, err
+	}
+	t.Coverage, t.Off = recorded.Coverage(fleet.Reports, fleet.Silent, now), recorded.IsOff(fleet.Reports, now)
+	t.Warnings = append([]string{}, t.Holes(now.Add(-24*time.Hour))...)
+	site := impact.NewSite(recorded, identities.Running, overview.NewLayout(fleet), now)
+	records := slices.SortedStableFunc(slices.Values(site.Records), latestFirst)
+	if !whole || len(records) > mostShown {
+		records = records[:min(len(records), mostShown)]
+		t.Warnings = append(t.Warnings, "only the latest kinds of connection are shown: choose a namespace, or use `netreap flows`")
+	}
+	var verdicts *impact.Verdicts
+	switch stored, err := c.Governing(ctx, labelSets(site, records)); {
+	case errors.Is(err, overview.ErrTooManyPolicies):
+		t.Warnings = append(t.Warnings, "the connections are not judged: "+err.Error())
+	case err != nil:
+		return t, err
+	case stored.Unsure(fleet) != "":
+		t.Warnings = append(t.Warnings, "the connections are not judged: "+stored.Unsure(fleet))
+	default:
+		verdicts = site.Under(stored.Rules())
+	}
+	for _, r := range records {
+		one := Connection{Record: r, FromName: r.From.String(), ToName: r.To.String(), PortText: r.PortText()}
+		if verdicts != nil {
+			if one.Now = "denied"; verdicts.Passes(r) {
+				one.Now = "allowed"
+			}
+			if r.Verdict == flow.Dropped {
+				why := verdicts.Why(r)
+				one.Why, one.Policies = why.String(), why.Policies
+			}
+		}
+		t.Connections = append(t.Connections, one)
+	}
+	return t, nil
+}
+
+func latestFirst(a, b *flow.Record) int { return b.Last.Compare(a.Last) }
+
+// readRecords decodes one node at a time, and keeps its share of mostRead. whole is false if some were left out for that.
+func (c Cluster) readRecords(ctx context.Context, namespace string) (recorded *flow.Cluster, whole bool, err error) {
+	recorded, whole = flow.NewCluster(flow.Keys(c.Cluster)), true
+	entries, _, err := c.KV.List(ctx, recorded.Keys.Nodes())
+	if err == nil {
+		recorded.Plan, err = flow.ReadPlan(ctx, c.KV, recorded.Keys)
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("reading the recorded connections: %w", err)
+	}
+	for _, entry := range entries {
+		for _, name := range recorded.Apply(store.Update{Entries: []store.Entry{entry}}) {
+			node := recorded.Nodes[name]
+			kept := slices.DeleteFunc(node.Records, func(r flow.Record) bool {
+				return namespace != "" && r.From.Namespace != namespace && r.To.Namespace != namespace
+			})
+			if share := mostRead / len(entries); len(kept) > share {
+				slices.SortStableFunc(kept, func(a, b flow.Record) int { return latestFirst(&a, &b) })
+				kept, whole = kept[:share], false
+			}
+			node.Records = slices.Clone(kept)
+			recorded.Nodes[name] = node
+		}
+	}
+	return recorded, whole, nil
+}
+
+func labelSets(site *impact.Site, records []*flow.Record) (sets [][]string) {
+	seen := map[flow.End]bool{}
+	for _, r := range records {
+		for _, end := range []flow.End{r.From, r.To} {
+			if group := site.Groups[end]; group != nil && !seen[end] {
+				seen[end] = true
+				for _, variant := range group.Variants {
+					sets = append(sets, variant.Labels)
+				}
+			}
+		}
+	}
+	return sets
+}
