@@ -116,12 +116,12 @@ func TestUpgradeNodeByNode(t *testing.T) {
 		command(binary, append([]string{"apply", "--name", name, "/run/tmp/one.json"}, flags...)...)
 	}
 
-	// The jobs have all that would open something under a newer setting: a check, and a policy in their meta.
-	eager := func(group *nomad.TaskGroup) {
+	// Under --allow-checks, web's check would open it to its node.
+	checked := func(group *nomad.TaskGroup) {
 		asWeb("web")(group)
-		group.Update, group.Meta = nil, map[string]string{"netreap_policy": `{"ingress": [{"fromEntities": ["all"]}]}`}
+		group.Update = nil
 	}
-	webs := s.runSpec(t, lab.Job{ID: "web", Groups: []lab.Group{{Name: "near", Node: near}, {Name: "far", Node: far}}}, eager)
+	webs := s.runSpec(t, lab.Job{ID: "web", Groups: []lab.Group{{Name: "near", Node: near}, {Name: "far", Node: far}}}, checked)
 	friend, stranger := s.run(t, lab.Job{ID: "friend", Node: near})[0], s.run(t, lab.Job{ID: "stranger", Node: far})[0]
 	apply(released, "web", ruleList(allowRule("web", "friend", portA)))
 	apply(released, "friend", ruleList(allowRule("friend", "stranger", portA)), "--policy-store=nomad")
