@@ -84,7 +84,7 @@ func beyondRecords(rules policy.Rules) []byte {
 }
 
 // warnings are for a reader of the text.
-func (f *forecast) warnings() []string { return append(f.Coverage.Holes(f.Since), f.Doubts...) }
+func (f *forecast) warnings() []string { return append(f.Holes(f.Since), f.Doubts...) }
 
 func (f *forecast) String() string {
 	switch {

@@ -3,6 +3,7 @@ package overview
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/netreap/netreap/pkg/policy"
@@ -37,12 +38,21 @@ func StrangerLabels() (labels []string) {
 	return labels
 }
 
+// internet is some public addresses, far apart, which no rule is likely to name one by one. No packet is sent to them.
+var internet = []netip.Addr{
+	netip.AddrFrom4([4]byte{24, 181, 77, 201}), netip.AddrFrom4([4]byte{81, 93, 140, 19}), netip.AddrFrom4([4]byte{118, 211, 6, 97}),
+	netip.AddrFrom4([4]byte{155, 47, 219, 58}), netip.AddrFrom4([4]byte{201, 139, 83, 244}),
+}
+
 // WholeMap is a Map of all namespaces. Its Cells have a row and a column for each of the Others.
+// Those of Outside are about most of the internet, and so count a rule for 0.0.0.0/0.
 type WholeMap struct {
 	Map
 	Others []string `json:"others"`
 	// ByAddress is about each workload's cells with Outside.
 	ByAddress []ByAddress `json:"byAddress"`
+	// Doubtful says, for each workload, why its cells may be wrong, or is empty.
+	Doubtful []string `json:"doubtful"`
 	// Omitted counts the running workloads that did not fit.
 	Omitted int `json:"omitted"`
 	// Unsure says why any cell may be wrong, if so.
@@ -86,8 +96,8 @@ func (s Stores) WholeMap(ctx context.Context, first string) (WholeMap, error) {
 	}, true)
 }
 
-// mapOf maps as many as fit of the running workloads that pick returns.
-func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, withStranger bool) (WholeMap, error) {
+// mapOf maps as many as fit of the running workloads that pick returns. Unless whole, it leaves out the work that only a WholeMap needs.
+func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, whole bool) (WholeMap, error) {
 	m := WholeMap{Map: Map{Namespaces: []string{}, Workloads: []Workload{}, Governing: [][]string{}}, Others: []string{Outside, Host, RemoteNode}}
 	identities, err := s.Identities(ctx)
 	if err != nil {
@@ -99,7 +109,9 @@ func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, wit
 	picked := pick(identities.Running)
 	m.Namespaces, m.Workloads = slices.Compact(m.Namespaces), append(m.Workloads, picked[:min(len(picked), maxMapped)]...)
 	peers := m.Workloads
-	if m.Omitted = len(picked) - len(peers); withStranger {
+	var addresses []netip.Addr
+	if m.Omitted = len(picked) - len(peers); whole {
+		addresses = internet
 		peers, m.Others = append(slices.Clip(peers), Workload{Labels: StrangerLabels()}), slices.Insert(m.Others, 0, Stranger)
 	}
 	m.ByAddress = make([]ByAddress, len(peers))
@@ -111,7 +123,11 @@ func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, wit
 		return m, err
 	}
 	layout := NewLayout(fleet)
-	reach, err := newSurvey(peers, layout)
+	if whole {
+		// Without Cilium's list of nodes, the layout still has all that the reports say.
+		layout, _ = s.Layout(ctx, fleet, identities)
+	}
+	reach, err := newSurvey(peers, layout, addresses...)
 	if err != nil {
 		return m, err
 	}
@@ -135,16 +151,42 @@ func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, wit
 	if m.Unsure = policies.Unsure(fleet); m.Omitted > 0 {
 		m.Doubts = append(m.Doubts, fmt.Sprintf("only the first %d of %d workloads are shown: choose a namespace, or use `netreap explain`", maxMapped, len(picked)))
 	}
-	access, err := reach.Access(ctx, len(peers)+afterWorkloads)
+	access, err := reach.Access(ctx, len(peers)+afterWorkloads+len(addresses))
 	if err != nil {
 		return m, err
 	}
 	matrix := access.Peers()
-	m.Cells = matrix.Cells
+	if m.Cells = matrix.Cells; whole {
+		m.Cells, m.Doubtful = withInternet(matrix.Cells, len(peers)), policies.Doubtful(m.Workloads, layout, fleet)
+	}
 	for _, ports := range matrix.Ports {
 		m.Ports = append(m.Ports, ports.String())
 	}
 	return m, nil
+}
+
+// withInternet gives Outside the access that most of the internet has, and takes the rows and columns of its samples away.
+func withInternet(cells [][]int32, workloads int) [][]int32 {
+	outside, samples := workloads+atOutside, workloads+afterWorkloads
+	commonest := func(all []int32) int32 {
+		counts := map[int32]int{}
+		for _, one := range all {
+			counts[one]++
+		}
+		return slices.MaxFunc(all, func(a, b int32) int { return counts[a] - counts[b] })
+	}
+	result := make([][]int32, samples)
+	for i := range result {
+		result[i] = slices.Clone(cells[i][:samples])
+	}
+	for i := range workloads {
+		var inward []int32
+		for _, row := range cells[samples:] {
+			inward = append(inward, row[i])
+		}
+		result[i][outside], result[outside][i] = commonest(cells[i][samples:]), commonest(inward)
+	}
+	return result
 }
 
 // noteAddresses marks the workloads for which a policy that has been added has CIDR or DNS rules.

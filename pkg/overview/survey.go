@@ -3,6 +3,7 @@ package overview
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 
 	"github.com/netreap/netreap/pkg/explain"
@@ -36,13 +37,17 @@ type survey struct {
 }
 
 // newSurvey starts with what the nodes' settings do. Where a workload's nodes differ, the strictest counts.
-func newSurvey(workloads []Workload, layout *Layout) (survey, error) {
+// Any addresses are the last peers.
+func newSurvey(workloads []Workload, layout *Layout, addresses ...netip.Addr) (survey, error) {
 	peers := make([]explain.Peer, len(workloads), len(workloads)+afterWorkloads)
 	for i, w := range workloads {
 		peers[i] = explain.Peer{Labels: w.Labels}
 	}
 	for _, label := range []string{"reserved:world", ways.LabelHost, ways.LabelRemoteNode} {
 		peers = append(peers, explain.Peer{Labels: []string{label}})
+	}
+	for _, address := range addresses {
+		peers = append(peers, explain.Peer{Address: address})
 	}
 	s, err := explain.NewSurvey(peers)
 	if err != nil {

@@ -54,7 +54,7 @@ func (a *application) applyText(t *testing.T, name, text string) {
 
 func (a *application) testPageCountsWhatIsOpen(t *testing.T, b *browser) {
 	b.visit(pageURL)
-	assert.Contains(t, b.text("#open"), "7 of 7 workloads wide open")
+	b.awaitText("#open", "7 of 7 workloads wide open")
 
 	stopVisits := a.visit()
 	want := []string{"shop/cart/main to shop/stats/main, 8080/udp: passed", "bank/pay/main to " + outsideName + ", 8081/tcp: passed", lab.HubIP + " to shop/front/main, 8080/tcp: passed"}
@@ -140,6 +140,13 @@ func (a *application) testPageOutside(t *testing.T, b *browser) {
 	assert.Regexp(t, `(?s)^[^;]*allowed on 8080/tcp\s+shop/db/main → 192.0.2.0/24\s+egress: allowed by policy backup.*denied on all ports\s+shop/db/main → the rest of the outside`, b.text("#detail"))
 	b.follow(cellOf("bank/pay", "outside"))
 	assert.Regexp(t, `allowed on 8081/tcp\s+bank/pay/main → `+outsideName, b.text("#detail"))
+
+	t.Log("an allow with no DNS, and a range that is the whole internet")
+	a.applyText(t, "backup", `{endpointSelector: {matchLabels: {"netreap:nomad.job_id": db}}, egress: [{toCIDR: [0.0.0.0/1, 128.0.0.0/1]}, {toEndpoints: [{matchLabels: {"netreap:nomad.job_id": stats}}]}]}`)
+	requireVerdicts(t, passes(db, a.Hub, portA), passes(db, a.one("shop/stats"), portA))
+	b.visit(pageURL + "#map?open=1&from=shop/db&to=shop/stats")
+	assert.Regexp(t, `shop/db\s+no\s+outside`, b.text(".list"))
+	assert.Contains(t, b.text("#detail"), "may not reach DNS")
 }
 
 func (a *application) testPageTraffic(t *testing.T, b *browser) {

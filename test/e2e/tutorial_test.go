@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,7 +45,7 @@ func TestTutorial(t *testing.T) {
 				output, err := shell.CombinedOutput()
 				// The tutorial says so where a command is meant to fail.
 				if fails := strings.HasSuffix(command, "# fails"); (err != nil) != fails || !shownPattern(shown).Match(output) {
-					return fmt.Errorf("$ %s\n%s(%v)\nThe tutorial shows:\n%s", command, output, err, shown)
+					return errors.Join(err, fmt.Errorf("$ %s\n%s\nThe tutorial shows:\n%s", command, output, shown))
 				}
 				t.Logf("$ %s\n%s", command, output)
 				return nil

@@ -44,7 +44,7 @@ function verdict(answer, peers, { from, to, port }) {
     answer.unsure && note("bad", `No sure answer: ${answer.unsure}. This is what the stored policies say.`),
     answer.verdicts.map((v) => {
       const tone = (!answer.unsure && tones[v.verdict]) || "warn", mapped = v.via === "mapped";
-      const words = [mapped && "Through a mapped port, ", el("b", { className: tone }, v.verdict + (answer.unsure ? "?" : "")), " on ", v.ports];
+      const words = [mapped && "Through a mapped port, ", el("b", { className: tone }, v.verdict + (answer.unsure && v.verdict !== "no answer" ? "?" : "")), " on ", v.ports];
       // Most callers use a name or the workload's own address, so a mapped port matters most where it lets someone in.
       return el("details", { className: "verdict " + tone, open: !mapped || v.verdict !== "denied" || answer.verdicts.length === 1 },
         el("summary", {}, words), several && note("", v.from, " → ", v.to), v.reasons.map((line) => reason(line, answer.entries)));
@@ -69,7 +69,7 @@ const policyLinks = (names) => [joined(names.slice(0, mostUnfolded).map((name) =
 
 const meanings = {
   "any new job": "A job that no policy names, in a namespace that no policy names.",
-  outside: "An address outside the cluster that no CIDR or DNS rule names.",
+  outside: "Most of the internet. CIDR and DNS rules may treat some addresses otherwise.",
   host: "A workload's own node, from which its health checks come.",
   "remote-node": "Any other node. A caller there looks like this when it comes through a mapped port.",
 };
@@ -80,6 +80,7 @@ function workload(peers, map, at) {
   return [
     title(at.job, peer.name),
     peer.other ? note("quiet", meanings[peer.name]) : [
+      peer.doubt && note("bad", `What follows may be wrong, since ${peer.doubt}.`),
       el("div", {}, peer.policies.length > 0 ? ["Selected by ", policyLinks(peer.policies)] : "No policy selects it."),
       el("details", {}, el("summary", {}, `Identity ${peer.identity}`), el("ul", {}, peer.labels.map((label) => el("li", {}, label)))),
       note("", link(address({ view: "traffic", q: peer.id, job: peer.name }), "Its recorded connections")),
@@ -94,6 +95,7 @@ function workload(peers, map, at) {
 function reach(heading, peers, pairWith) {
   const portsWith = (other) => {
     const open = peers.ports(...pairWith(other));
+    if (other.doubt && !pairWith(other).every((peer) => peer.doubt)) return "not known";
     return peers.byAddress(...pairWith(other)) ? (open ? open + ", or " : "") + "by address" : open;
   };
   const byPorts = Map.groupBy([...peers.others, ...peers.workloads].filter(portsWith), portsWith);

@@ -107,7 +107,7 @@ function drawEdge(edge, edges) {
     d = `M${x1} ${y1}C${x1 + gap.x / 2} ${y1} ${x2 - gap.x / 2} ${y2} ${x2} ${y2}`;
   } else {
     // One that passes other layers runs in the gap above its destination's row, so that it seems to touch no box on the way.
-    const lane = to.y - gap.y / 2, out = x1 + gap.x * 0.8, back = x2 - gap.x * 0.8, bend = to.x > from.x ? gap.x * 0.4 : -margin;
+    const lane = to.y - gap.y / 2 + 6 * ((edges.indexOf(edge) % 5) - 2), out = x1 + gap.x * 0.8, back = x2 - gap.x * 0.8, bend = to.x > from.x ? gap.x * 0.4 : -margin;
     d = to.x > from.x
       ? `M${x1} ${y1}C${x1 + bend} ${y1} ${out - bend} ${lane} ${out} ${lane}L${back} ${lane}C${back + bend} ${lane} ${x2 - bend} ${y2} ${x2} ${y2}`
       : `M${x1} ${y1}C${x1 - bend} ${y1} ${x1 - bend} ${lane} ${x1} ${lane}L${x2} ${lane}C${x2 + bend} ${lane} ${x2 + bend} ${y2} ${x2} ${y2}`;

@@ -18,14 +18,14 @@ export const access = {
   draw(data, at) {
     const { map } = data, peers = peersOf(map);
     const chosen = peers.workloads.filter((w) => !at.namespace || w.namespace === at.namespace);
-    const open = chosen.filter((w) => peers.openIn(w).length + peers.openOut(w).length > 0);
+    const open = chosen.filter((w) => !w.doubt && peers.openIn(w).length + peers.openOut(w).length > 0);
     return [
       doubts(map),
       at.q && found(peers, at.q),
       el("div", { className: "split" },
         el("div", {}, chosen.length === 0 ? nothing(peers, at) : [
-          openLine(peers, chosen, open, at, map.unsure),
-          at.open ? openTable(peers, open.filter((w) => matches(at.q, w.name))) : matrix(peers, at, map.unsure),
+          openLine(peers, chosen, open, at),
+          at.open ? openTable(peers, open.filter((w) => matches(at.q, w.name))) : matrix(peers, at),
         ]),
         detail(data, at)),
     ];
@@ -52,10 +52,11 @@ function found(peers, query) {
     joined(all.slice(0, mostMatches).map((w) => link(workloadAt(w.name), w.name))), all.length > mostMatches && ` and ${all.length - mostMatches} more`);
 }
 
-function openLine(peers, chosen, open, at, unsure) {
+function openLine(peers, chosen, open, at) {
+  const unknown = chosen.filter((w) => w.doubt).length;
   const inward = open.filter((w) => peers.openIn(w).length > 0).length, outward = open.filter((w) => peers.openOut(w).length > 0).length;
   return el("p", { id: "open", className: "bar" },
-    el("b", { className: open.length > 0 || unsure ? "warn" : "good" }, `${unsure ? "Perhaps " : ""}${open.length.toLocaleString("en")} of ${count(chosen.length, "workload")} wide open`),
+    el("b", { className: open.length + unknown > 0 ? "warn" : "good" }, `${open.length.toLocaleString("en")} of ${count(chosen.length, "workload")} wide open`, unknown > 0 && `, and ${unknown.toLocaleString("en")} not known`),
     open.length > 0 && el("span", { className: "quiet" }, `${inward} for ingress, ${outward} for egress`),
     at.open ? link(changed({ open: "" }), "Show the matrix", { data: { key: "open" } })
       : open.length > 0 && link(changed({ ...noDetail, open: "1" }), "List them", { data: { key: "open" } }));

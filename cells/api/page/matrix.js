@@ -45,7 +45,7 @@ function axis(peers, range, namespace) {
   return [...bands(sides.own, mostBands), ...[sides.before, sides.after].flatMap((side) => bands(side ?? [], bandsBeside, true)), ...others];
 }
 
-export function matrix(peers, at, unsure) {
+export function matrix(peers, at) {
   const rows = axis(peers, at.rows, at.namespace), columns = axis(peers, at.columns, at.namespace);
   const grouped = [...rows, ...columns].some((band) => band.members.length > 1);
   // An axis that is all of one namespace names that once, in the corner.
@@ -53,7 +53,7 @@ export function matrix(peers, at, unsure) {
     const namespaces = new Set(bands.flatMap((band) => band.members).filter((peer) => !peer.other).map((w) => w.namespace + "/"));
     return namespaces.size === 1 ? [...namespaces][0] : "";
   });
-  const grid = el("table", { className: "matrix" + (unsure ? " unsure" : ""), role: "grid", ariaLabel: "Access from each row to each column", onkeydown: move },
+  const grid = el("table", { className: "matrix", role: "grid", ariaLabel: "Access from each row to each column", onkeydown: move },
     el("tr", {}, el("th", { className: "quiet corner" }, el("div", {}, `to ${toHome} →`), el("div", {}, `from ${fromHome} ↓`)),
       columns.map((band) => el("th", { scope: "col" }, heading(band, "columns", toHome)))),
     rows.map((row) => el("tr", {}, el("th", { scope: "row" }, heading(row, "rows", fromHome)), columns.map((column) => el("td", {}, cell(peers, row, column, at))))));
@@ -64,9 +64,9 @@ export function matrix(peers, at, unsure) {
   return [
     (at.rows || at.columns) && note("bar", link(changed({ rows: "", columns: "" }), "Zoom out")),
     el("div", { id: "matrix", className: "scroll" }, grid),
-    note("quiet legend", "A row may reach a column's own address or service name on these ports; ", el("span", { className: "every" }, "all"), " is every port, and ",
-      el("span", { className: "none" }, "·"), " none. + means more ports, and * that it depends on the address.",
-      grouped && " A percentage is the share of a band's pairs that may connect.", " Any cell opens."),
+    note("quiet legend", "A row may reach a column's own address on these ports; ", el("span", { className: "every" }, "all"), " is every port, and ",
+      el("span", { className: "none" }, "·"), " none. + means more ports, * that it depends on the address, and ? that it is not known.",
+      grouped && " A percentage is the share of a band's pairs that may connect.", " Any cell opens. A job in host or bridge mode counts as host or remote-node."),
   ];
 }
 
@@ -85,16 +85,20 @@ function cell(peers, row, column, at) {
   };
   if (pairs === 1) {
     const open = peers.ports(from, to), varies = peers.byAddress(from, to);
+    const doubt = from.doubt || to.doubt;
+    if (doubt) return link(verdictAt(from.id, to.id), "?", properties(`not known, since ${doubt}`, "unknown"));
     const verdict = varies ? `depends on the address; ${open || "denied"} for the rest` : open || "denied";
     return link(verdictAt(from.id, to.id), varies && !open ? "some*" : brief(open) + (varies ? "*" : ""), {
       ...properties(verdict, open === allPorts ? "every" : open || varies ? "some" : "none"),
       ariaCurrent: at.from === from.id && at.to === to.id ? "true" : null,
     });
   }
+  const zoom = changed({ rows: rangeOf(row), columns: rangeOf(column) }), doubtful = [...row.members, ...column.members].some((peer) => peer.doubt);
   let allowed = 0;
   for (const source of row.members) for (const destination of column.members) allowed += peers.ports(source, destination) || peers.byAddress(source, destination) ? 1 : 0;
   const share = allowed === 0 ? "·" : allowed === pairs ? "100%" : allowed / pairs < 0.01 ? "<1%" : Math.floor((100 * allowed) / pairs) + "%";
-  return link(changed({ rows: rangeOf(row), columns: rangeOf(column) }), share,
+  if (doubtful) return link(zoom, share.replace("·", "") + "?", properties("some of its pairs are not known", "unknown"));
+  return link(zoom, share,
     properties(`${allowed.toLocaleString("en")} of ${count(pairs, "pair")} may connect`, allowed === 0 ? "none" : allowed === pairs ? "share whole" : "share"));
 }
 
@@ -103,6 +107,7 @@ function brief(ports) {
   if (!ports) return "·";
   if (ports.startsWith(allPorts)) return ports === allPorts ? "all" : "most";
   const [, first, range, protocol, rest] = ports.match(/^(\d+)(-\d+)?\/(\w+)(.*)/);
+  if (!range && protocol === "tcp" && ports.split(", ").every((one) => one.startsWith(first + "/"))) return first;
   if (first + range === "1-65535") return protocol + (rest && "+");
   return first + (range || rest ? "+" : protocol === "tcp" ? "" : "/" + protocol[0]);
 }

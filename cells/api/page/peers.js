@@ -4,6 +4,7 @@ import { path } from "./api.js";
 
 export const allPorts = "all ports";
 
+const parentLabel = "netreap:nomad.parent_job_id=";
 const made = new WeakMap();
 
 export const accessPath = (at) => path("access", { first: at.namespace });
@@ -20,12 +21,14 @@ function make(map) {
     const siblings = jobs.get(key(w)), twins = siblings.filter((other) => other.group === w.group).length;
     const short = w.job + (twins < siblings.length ? "/" + w.group : "");
     const tag = twins > 1 ? " #" + w.identity : "";
-    return { ...w, index, short: short + tag, name: `${w.namespace}/${short}${tag}`, id: `${w.namespace}/${short}`, policies: map.governing[index], byAddress: map.byAddress[index] };
+    // The records know a run of a periodic or parameterized job by its parent.
+    const parent = w.labels.find((label) => label.startsWith(parentLabel))?.slice(parentLabel.length);
+    return { ...w, index, recordedAs: `${w.namespace}/${parent ?? w.job}/${w.group}`, doubt: map.unsure || map.doubtful[index], short: short + tag, name: `${w.namespace}/${short}${tag}`, id: `${w.namespace}/${short}`, policies: map.governing[index], byAddress: map.byAddress[index] };
   }).sort((a, b) => (a.name < b.name ? -1 : 1));
   const others = map.others.map((name, i) => ({ index: workloads.length + i, other: true, name, short: name, id: name, byAddress: map.byAddress[workloads.length + i] }));
   const [stranger, outside] = others;
   const ports = (from, to) => (from.other && to.other ? "" : map.ports[map.cells[from.index][to.index]]);
-  const groups = Map.groupBy(workloads, (w) => `${w.namespace}/${w.job}/${w.group}`);
+  const groups = Map.groupBy(workloads, (w) => w.recordedAs);
   return {
     workloads, others, outside, stranger, ports,
     // byAddress says whether some addresses may fare otherwise than ports says of the outside.
@@ -33,7 +36,7 @@ function make(map) {
     openIn: (w) => [outside, stranger].filter((other) => ports(other, w) === allPorts),
     openOut: (w) => [outside, stranger].filter((other) => ports(w, other) === allPorts),
     // named takes a name of the page's, or NAMESPACE/JOB/GROUP.
-    named: (name) => workloads.find((w) => w.name === name) ?? groups.get(name)?.[0] ?? workloads.find((w) => w.id === name) ?? others.find((other) => other.name === name),
+    named: (name) => workloads.find((w) => w.name === name) ?? groups.get(name)?.[0] ?? workloads.find((w) => w.id === name || `${w.namespace}/${w.job}/${w.group}` === name) ?? others.find((other) => other.name === name),
     inGroup: (name) => groups.get(name) ?? [],
   };
 }

@@ -25,7 +25,7 @@ function enforcedOn(p, cluster) {
 const notes = (p) => [
   p.fault && !p.refusals && note("bad", p.fault),
   (p.refusals ?? []).map((r) => note("bad", `Refused on ${some(r.nodes)}, enforcing ${r.enforcing}: ${r.reason}`)),
-  p.waiting && note("warn", `Not yet on ${p.waiting}`),
+  p.waiting && note("warn", `Not confirmed on ${p.waiting}`),
   p.nodes && note("quiet", "It is in its job's meta, and only the nodes that run the job carry it"),
   p.idle && note("warn", "It selects no running workload"),
 ];

@@ -14,7 +14,7 @@ export const timeline = {
   finds: "a job, policy or author",
   needs: (at) => ({ log: path("changes"), records: trafficPath(at) }),
   namespaces: ({ records }) => records.connections.flatMap((c) => [c.from.namespace, c.to.namespace]),
-  draw({ log, records }, at) {
+  draw({ log, records, cluster }, at) {
     const drops = records.connections.filter((c) => c.verdict === "dropped" && matches(at.q, c.fromName, c.toName, c.portText, c.why));
     const changes = log.changes.filter((e) => matches(at.q, e.action, e.author, e.message, ...e.policies.map((p) => p.name)));
     const events = [...drops.flatMap(dropEvents), ...changes.map(changeEvent)].filter((e) => within(at, e.time));
@@ -24,6 +24,7 @@ export const timeline = {
     return [
       [...log.warnings, ...(records.off ? [notRecording] : records.warnings)].map((warning) => note("warn", warning)),
       note("bar", sinceLinks(at), !records.off && el("span", { className: "quiet" }, coverage(records))),
+      cluster.policies.some((p) => p.nodes) && note("quiet", "Deployments are not listed, nor a change to the policy in a job's meta: see nomad job history."),
       events.length === 0 && note("quiet", records.off ? "No policy was changed in that time." : "No change and no drop was noted in that time."),
       el("ol", { id: "timeline" }, events.slice(0, mostEvents).map((e) => el("li", { className: e.kind }, when(e.time), el("div", {}, e.content())))),
       events.length > mostEvents && note("quiet", `And ${events.length - mostEvents} earlier: search for them.`),
@@ -36,7 +37,7 @@ function dropEvents(c) {
     kind: "drop", time,
     content: () => [el("b", { className: "bad" }, words), " ", link(verdictOf(c), `${c.fromName} → ${c.toName}, ${c.portText}`), more],
   });
-  const sum = () => el("div", { className: "quiet" }, count(c.count, "connection"), c.scan && ", in a scan", c.now === "allowed" ? ". The policies allow it now." : c.why && [": ", why(c)]);
+  const sum = () => el("div", { className: "quiet" }, count(c.count, "connection"), c.scan && ", in a scan", c.now === "allowed" ? ". The policies allow it now." : c.why && [". By the policies now: ", why(c)]);
   if (new Date(c.last) - new Date(c.first) <= oneMoment) return [event(c.last, "Dropped", sum())];
   return [event(c.last, "Last dropped", sum()), event(c.first, "First dropped")];
 }

@@ -80,11 +80,11 @@ export function why(c) {
 // unseen lists the pairs of workloads that may connect on certain ports, and have not been seen to in that time.
 function unseen(peers, records, at) {
   const seen = new Set(records.connections.filter((c) => c.verdict !== "dropped" && within(at, c.last)).map((c) => JSON.stringify([c.fromName, c.toName])));
-  const group = (w) => `${w.namespace}/${w.job}/${w.group}`, pairs = [];
+  const group = (w) => w.recordedAs, pairs = [];
   for (const from of peers.workloads) {
     for (const to of peers.workloads) {
       const ports = peers.ports(from, to), chosen = !at.namespace || from.namespace === at.namespace || to.namespace === at.namespace;
-      if (ports && !ports.startsWith(allPorts) && from !== to && chosen && matches(at.q, group(from), group(to), ports) && !seen.has(JSON.stringify([group(from), group(to)]))) {
+      if (ports && !from.doubt && !to.doubt && !ports.startsWith(allPorts) && from !== to && chosen && matches(at.q, group(from), group(to), ports) && !seen.has(JSON.stringify([group(from), group(to)]))) {
         pairs.push({ from, to, ports });
       }
     }
@@ -95,9 +95,9 @@ function unseen(peers, records, at) {
 function list(connections, peers) {
   const end = (name) => (peers.inGroup(name).length > 0 ? link(workloadAt(peers.named(name).name), peers.named(name).id) : name);
   const allowed = (c) => {
-    const [from, to] = [c.fromName, c.toName].map((name) => peers.inGroup(name)[0]), ports = from && to && peers.ports(from, to);
+    const [from, to] = [c.fromName, c.toName].map((name) => peers.inGroup(name)[0]), ports = c.now && from && to && peers.ports(from, to);
     // What passed and is denied now is an outage in the making.
-    return [link(verdictOf(c, peers), c.now ?? "ask", { className: c.now === "denied" && c.verdict === "passed" ? "bad" : "" }),
+    return [link(verdictOf(c, peers), c.now ?? "not known", { className: c.now === "denied" && c.verdict === "passed" ? "bad" : "" }),
       ports && ports !== c.portText && el("span", { className: "quiet" }, ` (open: ${ports})`)];
   };
   return el("div", { id: "connections" }, table(["From", "To", "Port", "Seen", "Last", "Policies now"],
@@ -110,7 +110,7 @@ function list(connections, peers) {
 
 // arrows has one for each recorded kind of connection, and for each unseen pair.
 function arrows(connections, unseen, peers) {
-  const ofPeer = (w) => ({ name: w.id, namespace: w.namespace, href: workloadAt(w.name) });
+  const ofPeer = (w) => ({ name: peers.inGroup(w.recordedAs)[0].id, namespace: w.namespace, href: workloadAt(w.name) });
   const ofEnd = (end, name) => (peers.inGroup(name).length > 0 ? ofPeer(peers.named(name)) : { name, namespace: end.namespace, outside: end.class === "outside" });
   return [
     ...connections.map((c) => ({ from: ofEnd(c.from, c.fromName), to: ofEnd(c.to, c.toName), kind: c.verdict, ports: c.portText, href: verdictOf({ ...c, port: 0 }, peers) })),

@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
-
-	"go4.org/netipx"
 
 	"github.com/netreap/netreap/pkg/explain"
 	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 // mostQuestions bounds the connections that an operator judges for one Pair.
@@ -69,10 +66,14 @@ func AskPair(ctx context.Context, stores overview.Stores, from, to, port string)
 			}
 		}
 	}}
-	if err := c.readFor(ctx, stores, q); err != nil {
+	parties, err := c.readFor(ctx, stores, q)
+	if err != nil {
 		return pair, err
 	}
-	pair.Unsure = c.stored.Unsure(c.Fleet)
+	ends := slices.DeleteFunc(slices.Clone(c.Running), func(w overview.Workload) bool {
+		return !slices.ContainsFunc(parties, func(labels []string) bool { return slices.Equal(labels, w.Labels) })
+	})
+	pair.Unsure = cmp.Or(append([]string{c.stored.Unsure(c.Fleet)}, c.stored.Doubtful(ends, c.Layout, c.Fleet)...)...)
 	j := &judging{Scene: c, asked: q, everyPort: port == "" && !q.IsToService()}
 	if from == outside || to == outside {
 		pair.Verdicts, err = j.withOutside(ctx, to == outside)
@@ -81,6 +82,9 @@ func AskPair(ctx context.Context, stores overview.Stores, from, to, port string)
 	}
 	if err != nil {
 		return pair, err
+	}
+	if !q.IsToService() && slices.ContainsFunc(pair.Verdicts, func(v Verdict) bool { return v.Word != Word(false) }) {
+		c.warnOfClosedDNS(ctx, q)
 	}
 	// The direct ways come first, and of those what is allowed.
 	slices.SortStableFunc(pair.Verdicts, func(a, b Verdict) int { return cmp.Or(cmp.Compare(a.Via, b.Via), cmp.Compare(a.Word, b.Word)) })
@@ -100,23 +104,22 @@ func endOf(field, name string) End {
 	return End{Field: field, Name: name}
 }
 
-// readFor finds the question's parties with no policies, and then reads those that govern them.
-func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question) (err error) {
+// readFor finds the question's parties with no policies, and then reads those that govern them. It returns the parties' labels.
+func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question) (labelSets [][]string, err error) {
 	if c.Fleet, err = stores.Fleet(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	if err := c.readWorkloads(ctx, stores); err != nil {
-		return err
+		return nil, err
 	}
 	if err := c.Load(); err != nil {
-		return err
+		return nil, err
 	}
 	sources, errFrom := c.find(ctx, &q.from)
 	targets, errTo := c.targets(ctx, &q.to, &q.question)
 	if err := errors.Join(errFrom, errTo); err != nil {
-		return err
+		return nil, err
 	}
-	var labelSets [][]string
 	for _, t := range targets {
 		sources = append(sources, t.Party)
 	}
@@ -125,10 +128,28 @@ func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question)
 	}
 	stored, err := stores.Governing(ctx, labelSets)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.take(stored)
-	return c.Load()
+	return labelSets, c.Load()
+}
+
+// warnOfClosedDNS says where a source may reach a workload's address, and cannot look up its services.
+func (c *Scene) warnOfClosedDNS(ctx context.Context, q Question) {
+	// Both were found before.
+	sources, _ := c.find(ctx, &q.from)
+	destinations, _ := c.find(ctx, &q.to)
+	isService := func(label string) bool {
+		return strings.HasPrefix(label, workload.SourceNetreap+":"+workload.KeyServicePrefix)
+	}
+	if !slices.ContainsFunc(destinations, func(p Party) bool { return slices.ContainsFunc(p.Labels, isService) }) {
+		return
+	}
+	for _, source := range sources {
+		if denied, _ := c.lookUp(source); denied != nil {
+			c.Warn(nameOf(source) + " may not reach DNS, so a call by name fails whatever is allowed here")
+		}
+	}
 }
 
 // judging is the work on one Pair.
@@ -182,13 +203,18 @@ func verdictsIn(found Explanation) (verdicts []Verdict) {
 				continue
 			}
 			answer := ways.Sum(one.Ways)
-			if one.Allowed, one.Unsettled = answer == ways.Allowed, answer == ways.Unsettled; one.Word() != direct {
+			one.Allowed, one.Unsettled = answer == ways.Allowed, answer == ways.Unsettled
+			word := one.Word()
+			if one.Unsettled && !slices.ContainsFunc(one.Ways, func(w ways.Way) bool { return w.Unknown != "" }) {
+				word = "partly allowed"
+			}
+			if word != direct {
 				verdicts = append(verdicts, Verdict{
-					From: nameOf(one.From), To: nameOf(one.To), Ports: cmp.Or(one.Port, found.Port), Word: one.Word(), Via: via,
+					From: nameOf(one.From), To: nameOf(one.To), Ports: cmp.Or(one.Port, found.Port), Word: word, Via: via,
 					Reasons: one.Reasons(func(text string) string { return text }),
 				})
 			}
-			direct = one.Word()
+			direct = word
 		}
 	}
 	return verdicts
@@ -233,82 +259,6 @@ func (j *judging) runs(ctx context.Context, q Question) (runs explain.Ports, err
 		}
 	}
 	return runs, errors.Join(errFrom, errTo)
-}
-
-// withOutside judges each stretch of addresses that the CIDR rules tell apart, and each name of a toFQDNs rule.
-// It lists those that fare otherwise than the widest stretch.
-func (j *judging) withOutside(ctx context.Context, toOutside bool) (verdicts []Verdict, err error) {
-	type group struct {
-		names    []string
-		verdicts []Verdict
-	}
-	var groups []group
-	for _, part := range j.partsOfOutside(toOutside) {
-		q := j.asked
-		end := map[bool]*side{false: &q.from, true: &q.to}[toOutside]
-		end.name, end.isOutside = part.sample, true
-		found, err := j.between(ctx, q)
-		if err != nil {
-			return nil, err
-		}
-		at := slices.IndexFunc(groups, func(g group) bool {
-			return slices.EqualFunc(g.verdicts, found, func(a, b Verdict) bool { return a.Ports == b.Ports && a.faresLike(b) })
-		})
-		if at < 0 {
-			at, groups = len(groups), append(groups, group{verdicts: found})
-		}
-		groups[at].names = append(groups[at].names, part.name)
-	}
-	for i, g := range slices.Backward(groups) {
-		name := overview.Some(g.names)
-		if i == 0 && len(groups) == 1 {
-			name = outside
-		} else if i == 0 {
-			name = "the rest of the outside"
-		}
-		for _, v := range g.verdicts {
-			*map[bool]*string{false: &v.From, true: &v.To}[toOutside] = name
-			verdicts = append(verdicts, v)
-		}
-	}
-	return verdicts, nil
-}
-
-// partOfOutside is some addresses or names that no rule tells apart, with one of them as a sample.
-type partOfOutside struct{ name, sample string }
-
-// partsOfOutside has the widest stretch of IPv4 addresses first.
-func (c *Scene) partsOfOutside(withNames bool) (parts []partOfOutside) {
-	edges := []netip.Addr{netip.IPv4Unspecified()}
-	dualStack := slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
-	for _, rules := range c.Policies {
-		edges = append(edges, rules.AddressEdges()...)
-	}
-	edges = slices.DeleteFunc(append(edges, netip.IPv6Unspecified()), func(a netip.Addr) bool { return a.Is6() && !dualStack })
-	slices.SortFunc(edges, netip.Addr.Compare)
-	edges = slices.Compact(edges)
-	widest, widestBits := 0, 33
-	for i, first := range edges {
-		stretch := netipx.IPRangeFrom(first, netipx.PrefixLastIP(netip.PrefixFrom(first, 0)))
-		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
-			stretch = netipx.IPRangeFrom(first, edges[i+1].Prev())
-		}
-		name := fmt.Sprint(stretch.From(), " to ", stretch.To())
-		if prefix, whole := stretch.Prefix(); whole {
-			name = prefix.String()
-		}
-		parts = append(parts, partOfOutside{name, first.String()})
-		if bits := slices.MinFunc(stretch.Prefixes(), func(a, b netip.Prefix) int { return a.Bits() - b.Bits() }).Bits(); first.Is4() && bits < widestBits {
-			widest, widestBits = i, bits
-		}
-	}
-	parts[0], parts[widest] = parts[widest], parts[0]
-	if withNames {
-		for _, pattern := range c.outsideNames() {
-			parts = append(parts, partOfOutside{pattern, sampleOf(pattern)})
-		}
-	}
-	return parts
 }
 
 func (c *Scene) entriesOf(verdicts []Verdict) []Entry {

@@ -153,7 +153,11 @@ func (c *Scene) find(ctx context.Context, s *side) ([]Party, error) {
 		}
 	}
 	if c.stores != nil {
-		return nil, fmt.Errorf("%s: nothing named %q runs on Cilium's network%s; for a job that is yet to run, add --job FILE", s.flag, s.name, nearest(c.Running, s.name))
+		advice := "for a job in host or bridge mode, ask about its node"
+		if strings.HasPrefix(s.flag, "--") {
+			advice = "for a job that is yet to run, add --job FILE"
+		}
+		return nil, fmt.Errorf("%s: nothing named %q runs on Cilium's network%s; %s", s.flag, s.name, nearest(c.Running, s.name), advice)
 	}
 	if c.OnlyKnown {
 		return nil, fmt.Errorf("%s: no --job describes %q%s", s.flag, s.name, nearest(c.Planned, s.name))

@@ -11,6 +11,7 @@ import (
 	"github.com/netreap/netreap/pkg/flow/impact"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/workload"
 )
 
 const (
@@ -59,13 +60,16 @@ func (c Cluster) Traffic(ctx context.Context, namespace string) (Traffic, error)
 	}
 	t.Coverage, t.Off = recorded.Coverage(fleet.Reports, fleet.Silent, now), recorded.IsOff(fleet.Reports, now)
 	t.Warnings = append([]string{}, t.Holes(now.Add(-24*time.Hour))...)
-	site := impact.NewSite(recorded, identities.Running, overview.NewLayout(fleet), now)
+	// Without Cilium's list of nodes, the layout still has all that the reports say.
+	layout, _ := c.Layout(ctx, fleet, identities)
+	site := impact.NewSite(recorded, identities.Running, layout, now)
 	records := slices.SortedStableFunc(slices.Values(site.Records), latestFirst)
 	if !whole || len(records) > mostShown {
 		records = records[:min(len(records), mostShown)]
 		t.Warnings = append(t.Warnings, "only the latest kinds of connection are shown: choose a namespace, or use `netreap flows`")
 	}
 	var verdicts *impact.Verdicts
+	doubtful := map[flow.End]bool{}
 	switch stored, err := c.Governing(ctx, labelSets(site, records)); {
 	case errors.Is(err, overview.ErrTooManyPolicies):
 		t.Warnings = append(t.Warnings, "the connections are not judged: "+err.Error())
@@ -75,10 +79,17 @@ func (c Cluster) Traffic(ctx context.Context, namespace string) (Traffic, error)
 		t.Warnings = append(t.Warnings, "the connections are not judged: "+stored.Unsure(fleet))
 	default:
 		verdicts = site.Under(stored.Rules())
+		for i, why := range stored.Doubtful(identities.Running, layout, fleet) {
+			end, _ := flow.EndOf(identities.Running[i].Labels)
+			doubtful[end] = doubtful[end] || why != ""
+		}
 	}
 	for _, r := range records {
 		one := Connection{Record: r, FromName: r.From.String(), ToName: r.To.String(), PortText: r.PortText()}
-		if verdicts != nil {
+		// A port that Nomad chose may be open on one allocation and closed on the next.
+		to := site.Groups[r.To]
+		varies := r.Verdict == flow.Dropped && to != nil && to.Dynamic && workload.IsDynamic(r.Port)
+		if verdicts != nil && !doubtful[r.From] && !doubtful[r.To] && (!varies || !verdicts.Passes(r)) {
 			if one.Now = "denied"; verdicts.Passes(r) {
 				one.Now = "allowed"
 			}
