@@ -78,10 +78,14 @@ func (r *rig) peaks(t *testing.T, c contender, set policySet) (peaks []float64) 
 		})
 	})
 	browser := &http.Client{Transport: &http.Transport{DialContext: r.node.Netns().DialContext}}
+	paths := []string{"/v1/cluster", c.mapPath(), "/v1/status"}
+	if !c.isBaseline {
+		paths = append(paths, "/v1/verdict?from=shop/service-0&to=shop/service-1", "/v1/traffic", "/v1/changes")
+	}
 	measure(func() {
 		// Loads follow each other until one has met the next self-check.
 		for start := time.Now(); time.Since(start) < selfCheckAfter+5*time.Second; {
-			for _, path := range []string{"/v1/cluster", "/v1/map", "/v1/status"} {
+			for _, path := range paths {
 				fetch(t, browser, "http://"+api.DefaultAddress+path)
 			}
 		}

@@ -133,7 +133,7 @@ func (s *site) timeMap(t *testing.T, c contender, times int) (took samples) {
 	for range times {
 		awaitIdle(t, operator.Pid)
 		start := time.Now()
-		answer := fetch(t, http.DefaultClient, "http://"+free.Addr().String()+"/v1/map")
+		answer := fetch(t, http.DefaultClient, "http://"+free.Addr().String()+c.mapPath())
 		took.add(time.Since(start))
 		require.Contains(t, string(answer), "443/tcp")
 	}
@@ -197,4 +197,12 @@ func peakOfCommand(t *testing.T, cmd *exec.Cmd) (peak float64) {
 			peak = max(peak, now)
 		}
 	}
+}
+
+// mapPath is where its page gets the matrix.
+func (c contender) mapPath() string {
+	if c.isBaseline {
+		return "/v1/map"
+	}
+	return "/v1/access"
 }

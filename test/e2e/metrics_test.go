@@ -68,10 +68,17 @@ func (s *site) testMetrics(t *testing.T) {
 	s.awaitSum(t, "netreap_policy_last_lag_seconds ", positive)
 
 	var served string
-	for _, node := range s.Nodes {
-		_, text := fetchMetrics(t, node.Host, "/metrics")
-		served += text
+	scrape := func() {
+		for _, node := range s.Nodes {
+			_, text := fetchMetrics(t, node.Host, "/metrics")
+			served += text
+		}
 	}
+	scrape()
+	// Some series are there only with these.
+	require.NoError(t, s.RunOperator(t.Context(), append(slices.Clip(s.args), "--services", "--flows")...))
+	defer func() { require.NoError(t, s.RunOperator(t.Context(), s.args...)) }()
+	scrape()
 	for _, name := range []string{`"web"`, `"friend"`, `"refused"`, s.web.ID, s.web.Addr.String()} {
 		assert.NotContains(t, served, name, "no label comes from a job or a policy")
 	}

@@ -19,7 +19,7 @@ const observedMetrics = "127.0.0.1:9963"
 
 // TestObserving asks a running cluster what it enforces, and why.
 func TestObserving(t *testing.T) {
-	s := startSite(t, lab.Options{}, inEtcd, "--metrics-address="+observedMetrics, "--doctor-interval=5s", "--services", "--flows")
+	s := startSite(t, lab.Options{}, inEtcd, "--metrics-address="+observedMetrics, "--doctor-interval=5s")
 	s.step(t, "healthy", s.testDoctorFindsNothing)
 	s.step(t, "status", s.testStatus)
 	s.step(t, "metrics", s.testMetrics)
