@@ -109,14 +109,25 @@ func (s *Survey) plannedRules(cluster keys.Cluster, policies *Policies, p catalo
 				return nil, fmt.Errorf("%s: %w", change.Name, err)
 			}
 		}
-		for _, source := range sources {
-			if key := folder + change.Name; source.Covers(key) {
-				id, _ := source.Identify(store.Entry{Key: key})
-				planned[id] = rules
-			}
+		key := folder + change.Name
+		reading := slices.DeleteFunc(slices.Clone(sources), func(source ledger.Source) bool { return !source.Covers(key) })
+		if len(reading) == 0 && s.nodesRead(key) {
+			return nil, fmt.Errorf("the nodes read the key %q, so give it as --policy-key", key)
+		} else if len(reading) == 0 {
+			// It is being copied to a prefix that they are yet to read.
+			reading = append(reading, ledger.PrefixSource(folder))
+		}
+		for _, source := range reading {
+			id, _ := source.Identify(store.Entry{Key: key})
+			planned[id] = rules
 		}
 	}
 	return planned, nil
+}
+
+// nodesRead says whether some node is known to have that as its --policy-key.
+func (s *Survey) nodesRead(key string) bool {
+	return s.read.fleet != nil && slices.ContainsFunc(s.read.fleet.Reports, func(node report.Node) bool { return node.Sources[report.SourceKey].Prefix == key })
 }
 
 // keyedSources are the prefix and the single key, where the flags give them.

@@ -1,3 +1,6 @@
+// What nodes enforce can differ from what is stored. Doubts words that for a reader. Unsure
+// says when no verdict at all can be trusted, and Doubtful when those of one workload cannot.
+
 package overview
 
 import (
@@ -96,10 +99,28 @@ func (p Policies) Doubtful(workloads []Workload, layout *Layout, fleet Fleet) []
 			reasons[i] = cmp.Or(place.Node.Unknown, byNode[place.Node.Name], reasons[i])
 			if place.Audit || place.Node.Audit || place.Node.Enforcement == report.EnforceNever {
 				reasons[i] = "it is set to drop nothing on " + place.Node.Name
+			} else if place.Bypass != "" {
+				reasons[i] = "no policy for workloads governs all of it: " + place.Bypass
+			} else if place.Unread {
+				reasons[i] = "the operator on " + place.Node.Name + " has yet to read it from Nomad"
 			} else if place.Isolated {
 				reasons[i] = "it is closed on " + place.Node.Name + ", since its policy map is full"
 			}
 		}
 	}
 	return reasons
+}
+
+// NodesDoubtful says why the workloads' policies alone may not decide their connections with nodes, or is empty.
+// rulesNameNodes says that some rule may select nodes by their labels.
+func (l *Layout) NodesDoubtful(rulesNameNodes bool) string {
+	for _, node := range l.Nodes {
+		switch {
+		case node.HostFirewall && (rulesNameNodes || node.Enforcement == report.EnforceAlways):
+			return "the host firewall has a say: ask about one node, as node:" + node.Name
+		case node.CIDRsMatchNodes:
+			return "CIDR rules may apply to nodes, by the agent's settings on " + node.Name
+		}
+	}
+	return ""
 }

@@ -128,12 +128,12 @@ func (l *Layout) At(node *ways.Node, address netip.Addr, port uint16) (place way
 	return place, 0, false
 }
 
-// MappedOn lists the ports of a node that lead to allocations. A nil node has none.
+// MappedOn lists the ports of a node that lead to allocations, but for those on its loopback. A nil node has none.
 func (l *Layout) MappedOn(node *ways.Node) (ports []uint16) {
 	for _, places := range l.byIdentity {
 		for _, p := range places {
 			for _, m := range p.Mapped {
-				if p.Node == node {
+				if p.Node == node && !m.Address.IsLoopback() {
 					ports = append(ports, m.Port)
 				}
 			}

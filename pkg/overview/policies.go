@@ -128,6 +128,8 @@ func (s Stores) holderOf(source ledger.Source) Reader {
 // asEnforcedBy gives a policy that is not good the rules that all nodes enforce in its place, if they agree and say which.
 func (p Policy) asEnforcedBy(fleet Fleet) Policy {
 	var agreed []byte
+	// The agents of silent operators go on enforcing what they have.
+	p.Unsure = len(fleet.Reports) == 0 && len(fleet.Silent) > 0
 	for i, node := range fleet.Reports {
 		rules, said := node.Instead[p.Name]
 		asRead := slices.ContainsFunc(node.Problems, func(problem report.Problem) bool {

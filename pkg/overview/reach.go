@@ -30,10 +30,13 @@ type Map struct {
 // Stranger is a peer in a WholeMap: a job that does not exist yet, in a namespace that does not.
 const Stranger = "any new job"
 
-// StrangerLabels are those of the Stranger. No selector can have their values.
+// Unnamed is the name of a job, group or namespace that does not exist yet. No selector can have it.
+const Unnamed = "(any other)"
+
+// StrangerLabels are those of the Stranger.
 func StrangerLabels() (labels []string) {
 	for _, key := range []string{workload.KeyNamespace, workload.KeyJob, workload.KeyGroup} {
-		labels = append(labels, workload.SourceNetreap+":"+key+"=(any other)")
+		labels = append(labels, workload.SourceNetreap+":"+key+"="+Unnamed)
 	}
 	return labels
 }
@@ -51,7 +54,7 @@ type WholeMap struct {
 	Others []string `json:"others"`
 	// ByAddress is about each workload's cells with Outside.
 	ByAddress []ByAddress `json:"byAddress"`
-	// Doubtful says, for each workload, why its cells may be wrong, or is empty.
+	// Doubtful says, for each row, why its cells may be wrong, or is empty.
 	Doubtful []string `json:"doubtful"`
 	// Omitted counts the running workloads that did not fit.
 	Omitted int `json:"omitted"`
@@ -131,12 +134,13 @@ func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, who
 	if err != nil {
 		return m, err
 	}
+	hostRules := false
 	policies, err := s.eachPolicy(ctx, func(one Policy) error {
 		selected, err := reach.add(one.Name, one.Rules)
 		for _, i := range selected {
 			m.Governing[i] = append(m.Governing[i], one.Name)
 		}
-		if len(selected) > 0 {
+		if hostRules = hostRules || one.Rules.NameNodes(); len(selected) > 0 {
 			reach.noteAddresses(one.Rules, m.ByAddress)
 		}
 		return err
@@ -158,6 +162,8 @@ func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, who
 	matrix := access.Peers()
 	if m.Cells = matrix.Cells; whole {
 		m.Cells, m.Doubtful = withInternet(matrix.Cells, len(peers)), policies.Doubtful(m.Workloads, layout, fleet)
+		ofNodes := layout.NodesDoubtful(hostRules)
+		m.Doubtful = append(m.Doubtful, "", "", ofNodes, ofNodes)
 	}
 	for _, ports := range matrix.Ports {
 		m.Ports = append(m.Ports, ports.String())
@@ -165,7 +171,8 @@ func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, who
 	return m, nil
 }
 
-// withInternet gives Outside the access that most of the internet has, and takes the rows and columns of its samples away.
+// withInternet takes a matrix whose last peers are the addresses in internet. It returns one without those,
+// in which Outside has the access that most of them have.
 func withInternet(cells [][]int32, workloads int) [][]int32 {
 	outside, samples := workloads+atOutside, workloads+afterWorkloads
 	commonest := func(all []int32) int32 {
@@ -195,7 +202,7 @@ func (s survey) noteAddresses(rules policy.Rules, marks []ByAddress) {
 		in := slices.ContainsFunc(slices.Concat(rule.Ingress, rule.IngressDeny), policy.Entry.NamesAddresses)
 		out := slices.ContainsFunc(slices.Concat(rule.Egress, rule.EgressDeny), policy.Entry.NamesAddresses)
 		if in || out {
-			selected, _ := s.subjects.SelectedBy(policy.Rules{rule}) // It has had these selectors before.
+			selected, _ := s.subjects.SelectedBy(policy.Rules{rule}) // add has checked these selectors already.
 			for _, i := range selected {
 				marks[i] = ByAddress{marks[i].In || in, marks[i].Out || out}
 			}

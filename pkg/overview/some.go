@@ -22,7 +22,7 @@ const maxGoverning = 5000
 // ErrTooManyPolicies means that an operator has no memory for the answer.
 var ErrTooManyPolicies = fmt.Errorf("more than %d policies have a say in this, which is too many for the operator: use the command line", maxGoverning)
 
-// Governing is Policies, but lists only those that are not good, have host rules, or select one of the label sets.
+// Governing reads every source, as Policies does. It keeps only the policies that select one of the label sets, have host rules, or are not good.
 func (s Stores) Governing(ctx context.Context, labelSets [][]string) (Policies, error) {
 	var subjects explain.Subjects
 	for _, labels := range labelSets {

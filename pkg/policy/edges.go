@@ -33,3 +33,10 @@ func (rs Rules) AddressEdges() (edges []netip.Addr) {
 func (e Entry) NamesAddresses() bool {
 	return len(e.FromCIDR)+len(e.FromCIDRSet)+len(e.ToCIDR)+len(e.ToCIDRSet)+len(e.ToFQDNs) > 0
 }
+
+// NameNodes says whether some rule selects nodes by their labels, as its subject or as its peers.
+func (rs Rules) NameNodes() bool {
+	return slices.ContainsFunc(rs, func(r Rule) bool {
+		return r.NodeSelector != nil || slices.ContainsFunc(slices.Concat(r.Ingress, r.IngressDeny, r.Egress, r.EgressDeny), func(e Entry) bool { return len(e.FromNodes)+len(e.ToNodes) > 0 })
+	})
+}

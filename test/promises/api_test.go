@@ -88,8 +88,12 @@ func movedTypes(t *testing.T, before, after *apidiff.Module) *strings.Replacer {
 			for method := range was.Methods() {
 				members = append(members, method)
 			}
-			for field := range was.Underlying().(*types.Struct).Fields() {
-				members = append(members, field)
+			if fields, isStruct := was.Underlying().(*types.Struct); isStruct {
+				for field := range fields.Fields() {
+					members = append(members, field)
+				}
+			} else {
+				assert.Equal(t, types.TypeString(was.Underlying(), bare), types.TypeString(alias.Underlying(), bare), "%s", was)
 			}
 			for _, member := range slices.DeleteFunc(members, func(m types.Object) bool { return !m.Exported() }) {
 				now, _, _ := types.LookupFieldOrMethod(alias, true, nil, member.Name())
@@ -133,7 +137,12 @@ func jsonFields(s *types.Struct) map[string]string {
 }
 
 func jsonKind(t types.Type) string {
+	if text, _, _ := types.LookupFieldOrMethod(t, true, nil, "MarshalText"); text != nil {
+		return "string"
+	}
 	switch under := t.Underlying().(type) {
+	case *types.Map:
+		return "map of " + jsonKind(under.Elem())
 	case *types.Basic:
 		if under.Info()&types.IsNumeric != 0 {
 			return "number"

@@ -1,7 +1,7 @@
 // Each answer costs the operator a read of the cluster, so the page keeps it for a minute, or until Refresh.
 
 const keptFor = 60_000;
-const answers = new Map();
+const answers = new Map(), pending = new Map();
 let refreshedAt = 0;
 
 export class NeedsToken extends Error {}
@@ -32,6 +32,15 @@ async function get(path) {
   }
 }
 
+// shared lets all who want an answer meanwhile, as at each key of a search, wait for one request.
+function shared(path) {
+  if (!(pending.get(path)?.at >= refreshedAt)) {
+    const request = { at: Date.now(), answer: get(path).finally(() => pending.get(path) === request && pending.delete(path)) };
+    pending.set(path, request);
+  }
+  return pending.get(path).answer;
+}
+
 const isFresh = (answer) => answer && answer.at >= refreshedAt && Date.now() - answer.at < keptFor;
 
 // read gives the answers at the paths, by the same names. If one fails, it gives the error with the earlier answers, if it has them all.
@@ -39,7 +48,7 @@ export async function read(paths) {
   const wanted = Object.entries(paths).filter(([, path]) => path);
   let error;
   try {
-    const fresh = await Promise.all(wanted.map(([, path]) => (isFresh(answers.get(path)) ? answers.get(path) : get(path))));
+    const fresh = await Promise.all(wanted.map(([, path]) => (isFresh(answers.get(path)) ? answers.get(path) : shared(path))));
     wanted.forEach(([, path], i) => answers.set(path, fresh[i]));
   } catch (failure) {
     error = failure;

@@ -83,6 +83,7 @@ byId("login").onsubmit = (event) => {
   event.preventDefault();
   sessionStorage.setItem("token", byId("token").value.trim());
   byId("token").value = "";
+  outdateAll();
   show().then(() => byId("login").hidden && find.focus());
 };
 byId("refresh").onclick = () => {

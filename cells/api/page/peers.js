@@ -25,7 +25,7 @@ function make(map) {
     const parent = w.labels.find((label) => label.startsWith(parentLabel))?.slice(parentLabel.length);
     return { ...w, index, recordedAs: `${w.namespace}/${parent ?? w.job}/${w.group}`, doubt: map.unsure || map.doubtful[index], short: short + tag, name: `${w.namespace}/${short}${tag}`, id: `${w.namespace}/${short}`, policies: map.governing[index], byAddress: map.byAddress[index] };
   }).sort((a, b) => (a.name < b.name ? -1 : 1));
-  const others = map.others.map((name, i) => ({ index: workloads.length + i, other: true, name, short: name, id: name, byAddress: map.byAddress[workloads.length + i] }));
+  const others = map.others.map((name, i) => ({ index: workloads.length + i, other: true, doubt: map.doubtful[workloads.length + i], name, short: name, id: name, byAddress: map.byAddress[workloads.length + i] }));
   const [stranger, outside] = others;
   const ports = (from, to) => (from.other && to.other ? "" : map.ports[map.cells[from.index][to.index]]);
   const groups = Map.groupBy(workloads, (w) => w.recordedAs);

@@ -104,7 +104,7 @@ function list(connections, peers) {
     connections.toSorted((a, b) => (b.verdict === "dropped") - (a.verdict === "dropped")), (c) => [
       end(c.fromName), end(c.toName), c.portText + (c.scan ? ", a scan" : ""),
       el("span", { className: c.verdict === "dropped" ? "bad" : "" }, `${c.count.toLocaleString("en")}\u00a0${c.verdict}`), when(c.last),
-      [allowed(c), c.now === "denied" && c.why && el("div", { className: "quiet" }, why(c))],
+      [allowed(c), c.now !== "allowed" && c.why && el("div", { className: "quiet" }, why(c))],
     ], "No connection of that kind has been recorded."));
 }
 

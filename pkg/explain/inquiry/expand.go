@@ -21,9 +21,6 @@ const (
 	anyPort                        = "any"
 )
 
-// unnamed is the name of a job, group or namespace that does not exist yet. No selector can have it.
-const unnamed = "(any other)"
-
 // anyOutside is an address for documentation, which no rule is likely to name.
 var anyOutside = netip.MustParseAddr("203.0.113.1")
 
@@ -210,10 +207,10 @@ func (c *Scene) jobsIn(namespace string, future bool) (parties []Party) {
 		return parties
 	}
 	if namespace == "*" {
-		namespaces[unnamed] = true
+		namespaces[overview.Unnamed] = true
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
-		parties = append(parties, c.workload(namespace+"/"+unnamed, overview.Workload{Labels: labelsOfName([]string{namespace, unnamed, unnamed})}))
+		parties = append(parties, c.workload(namespace+"/"+overview.Unnamed, overview.Workload{Labels: labelsOfName([]string{namespace, overview.Unnamed, overview.Unnamed})}))
 	}
 	return parties
 }

@@ -63,7 +63,7 @@ func (c *Scene) Explain(ctx context.Context, asked Question) (Explanation, error
 	// The numbers that a label stands for, or may come to, can fare differently.
 	result.Unsettled = result.Unsettled || q.label != "" && !result.Allowed && slices.ContainsFunc(result.Connections, func(one Connection) bool { return one.Allowed })
 	c.WarnOfNodes(result.Connections)
-	if !to.isOutside {
+	if !to.isSample {
 		c.warnOfNames(result.Connections)
 	}
 	return result, nil

@@ -22,8 +22,11 @@ func (j *judging) withOutside(ctx context.Context, toOutside bool) (verdicts []V
 	var groups []group
 	for _, part := range j.partsOfOutside(toOutside) {
 		q := j.asked
-		end := map[bool]*side{false: &q.from, true: &q.to}[toOutside]
-		end.name, end.isOutside = part.sample, true
+		end := &q.from
+		if toOutside {
+			end = &q.to
+		}
+		end.name, end.isSample = part.sample, true
 		found, err := j.between(ctx, q)
 		if err != nil {
 			return nil, err
@@ -44,7 +47,11 @@ func (j *judging) withOutside(ctx context.Context, toOutside bool) (verdicts []V
 			name = "the rest of the outside"
 		}
 		for _, v := range g.verdicts {
-			*map[bool]*string{false: &v.From, true: &v.To}[toOutside] = name
+			if toOutside {
+				v.To = name
+			} else {
+				v.From = name
+			}
 			verdicts = append(verdicts, v)
 		}
 	}

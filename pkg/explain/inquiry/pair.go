@@ -11,6 +11,8 @@ import (
 	"github.com/netreap/netreap/pkg/explain/ways"
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/policy"
+	"github.com/netreap/netreap/pkg/service"
+	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/workload"
 )
 
@@ -120,8 +122,16 @@ func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question)
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return nil, err
 	}
+	if err := c.checkWays(sources, targets); err != nil {
+		return nil, err
+	}
 	for _, t := range targets {
 		sources = append(sources, t.Party)
+		// Any port of a node may be asked about, and so may the workloads behind its mapped ones.
+		for _, port := range c.Layout.MappedOn(t.end.Node) {
+			behind, _ := c.behind(t.Party, question{port: port, protocol: "tcp"})
+			sources = append(sources, behind)
+		}
 	}
 	for _, p := range sources {
 		labelSets = append(labelSets, p.Labels)
@@ -132,6 +142,18 @@ func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question)
 	}
 	c.take(stored)
 	return labelSets, c.Load()
+}
+
+// checkWays refuses a pair with more ways than an operator has memory for. Nodes with labels of their own each count by themselves.
+func (c *Scene) checkWays(sources []Party, targets []target) error {
+	const mostWays = 10_000
+	labelled := slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.Labels != nil })
+	for _, source := range sources {
+		if labelled && slices.ContainsFunc(targets, func(t target) bool { return len(source.end.Places)*len(t.end.Places) > mostWays }) {
+			return errors.New("these two may run on too many pairs of nodes for the operator to judge: use `netreap explain`")
+		}
+	}
+	return nil
 }
 
 // warnOfClosedDNS says where a source may reach a workload's address, and cannot look up its services.
@@ -145,6 +167,11 @@ func (c *Scene) warnOfClosedDNS(ctx context.Context, q Question) {
 	if !slices.ContainsFunc(destinations, func(p Party) bool { return slices.ContainsFunc(p.Labels, isService) }) {
 		return
 	}
+	keys := service.Keys(c.stores.Cluster)
+	entries, _, _ := c.stores.KV.List(ctx, keys.Resolvers()) // Without them, the port is taken to be 53.
+	state := service.NewState(keys)
+	state.Apply(store.Update{Entries: entries})
+	c.noteDNSPort(state)
 	for _, source := range sources {
 		if denied, _ := c.lookUp(source); denied != nil {
 			c.Warn(nameOf(source) + " may not reach DNS, so a call by name fails whatever is allowed here")

@@ -3,6 +3,7 @@ package inquiry
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/netreap/netreap/pkg/overview"
 	"github.com/netreap/netreap/pkg/report"
 	"github.com/netreap/netreap/pkg/store"
+	"github.com/netreap/netreap/pkg/workload"
 	"github.com/netreap/netreap/test/servers"
 )
 
@@ -118,4 +120,16 @@ func TestABadPolicyCountsAsTheNodesEnforceIt(t *testing.T) {
 			assert.Equal(t, []string{"shop/a/main to shop/b/main: " + c.word + " on 80/tcp"}, summary(pair), name)
 		}
 	}
+}
+
+func TestANodesMappedPortHasItsWorkloadsVerdict(t *testing.T) {
+	stores, put := cluster(t)
+	put("p/b", `{endpointSelector: `+job("b")+`, ingress: [{}]}`)
+	mapped := workload.Exposure{Mapped: []workload.MappedPort{{Label: "http", Port: 25000, To: 80, Address: netip.MustParseAddr("198.51.100.1")}}}
+	node, err := json.Marshal(report.Node{Identities: []uint32{1000, 1001}, Network: &report.Network{Allocations: []report.Allocation{{Identity: 1001, Exposure: mapped}}}})
+	require.NoError(t, err)
+	put(stores.Cluster.Reports()+"one", string(node))
+	pair, err := AskPair(t.Context(), stores, "shop/a", "node:one", "")
+	require.NoError(t, err)
+	assert.Contains(t, summary(pair), "shop/a/main to node:one (port 80 of shop/b/main): denied on 25000/tcp, 25000/udp")
 }

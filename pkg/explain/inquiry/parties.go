@@ -32,8 +32,8 @@ type side struct {
 	labels     []string
 	// service is set for a destination that is one.
 	service *service.Name
-	// isOutside says that the name is a sample of the outside, even if a node or a workload has that address.
-	isOutside bool
+	// isSample says that the name is a sample of the outside, even if a node or a workload has that address.
+	isSample bool
 }
 
 func (s *side) check() error {
@@ -131,15 +131,19 @@ func (c *Scene) find(ctx context.Context, s *side) ([]Party, error) {
 	if len(s.labels) > 0 {
 		return []Party{c.workload(strings.Join(s.labels, ","), overview.Workload{Labels: s.labels})}, nil
 	}
-	if address, err := netip.ParseAddr(s.name); s.isOutside && err == nil {
+	if address, err := netip.ParseAddr(s.name); s.isSample && err == nil {
 		return []Party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, nil
-	} else if s.isOutside {
+	} else if s.isSample {
 		return []Party{{Name: s.name, end: ways.Party{Name: s.name}}}, nil
 	}
 	if node, found := c.node(s.name); found {
 		return []Party{node}, nil
 	} else if strings.HasPrefix(s.name, nodePrefix) {
-		return nil, fmt.Errorf("%s: there is no node %q in `netreap status --cluster`; with -f, describe it with --node", s.flag, s.name[len(nodePrefix):])
+		advice := ""
+		if c.stores == nil {
+			advice = "; with -f, describe it with --node"
+		}
+		return nil, fmt.Errorf("%s: there is no node %q in `netreap status --cluster`%s", s.flag, s.name[len(nodePrefix):], advice)
 	}
 	if address, err := netip.ParseAddr(s.name); err == nil {
 		return []Party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, c.checkOutside(ctx, s, address)

@@ -40,7 +40,7 @@ func (s *side) asService(caller Party) *service.Name {
 // refuseServiceAddress keeps a service's address from being judged as one outside the cluster.
 func (c *Scene) refuseServiceAddress(ctx context.Context, to *side) error {
 	address, _ := netip.ParseAddr(to.name)
-	if !address.IsValid() || to.isOutside || c.stores == nil || !slices.ContainsFunc(c.Fleet.Reports, func(n report.Node) bool { return n.Labelling.Services }) {
+	if !address.IsValid() || to.isSample || c.stores == nil || !slices.ContainsFunc(c.Fleet.Reports, func(n report.Node) bool { return n.Labelling.Services }) {
 		return nil
 	}
 	state, err := service.Read(ctx, c.stores.KV, service.Keys(c.stores.Cluster))
@@ -73,7 +73,7 @@ func (c *Scene) instancesOf(ctx context.Context, to *side, q *question) (targets
 	case known && len(found.Instances) == 0:
 		return nil, fmt.Errorf("%s has no instance, so callers are refused whatever the policies say", to.service)
 	case q.port == 0 && len(found.Ports) != 1:
-		return nil, fmt.Errorf("give --port: %s has the ports %v", to.service, found.Ports)
+		return nil, fmt.Errorf("give %sport: %s has the ports %v", strings.TrimSuffix(to.flag, "to"), to.service, found.Ports)
 	}
 	if q.port == 0 {
 		q.port = found.Ports[0]
@@ -134,15 +134,19 @@ func (c *Scene) service(ctx context.Context, name service.Name) (found service.S
 		if err != nil {
 			return found, false, err
 		}
-		for _, resolver := range state.Resolvers {
-			c.dnsPort = resolver.Value.Address.Port()
-		}
+		c.noteDNSPort(state)
 		found, known = state.Service(name)
 	}
 	if len(planned) > 0 {
 		return service.Assemble(name, found.Address, nil, planned), true, nil
 	}
 	return found, known, nil
+}
+
+func (c *Scene) noteDNSPort(state *service.State) {
+	for _, resolver := range state.Resolvers {
+		c.dnsPort = resolver.Value.Address.Port()
+	}
 }
 
 // partiesOf is what policies take an instance for. One outside Cilium's network is a node, or an address.

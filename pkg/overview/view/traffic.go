@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/netreap/netreap/pkg/flow"
@@ -36,7 +37,8 @@ type Connection struct {
 	FromName string `json:"fromName"`
 	ToName   string `json:"toName"`
 	PortText string `json:"portText"`
-	// Now is what the policies do with that kind now: "allowed" or "denied". It is empty where that is not known.
+	// Now is what the policies do with that kind now: "allowed", "denied", or "partly allowed" where it depends on a request or a look-up.
+	// It is empty where that is not known.
 	Now string `json:"now,omitempty"`
 	// Why says what denies a dropped one, and Policies names the policies in that.
 	Why      string   `json:"why,omitempty"`
@@ -79,6 +81,10 @@ func (c Cluster) Traffic(ctx context.Context, namespace string) (Traffic, error)
 		t.Warnings = append(t.Warnings, "the connections are not judged: "+stored.Unsure(fleet))
 	default:
 		verdicts = site.Under(stored.Rules())
+		hostRules := slices.ContainsFunc(stored.List, func(p overview.Policy) bool { return p.Rules.NameNodes() })
+		for _, class := range []flow.Class{flow.Host, flow.RemoteNode} {
+			doubtful[flow.End{Class: class}] = layout.NodesDoubtful(hostRules) != ""
+		}
 		for i, why := range stored.Doubtful(identities.Running, layout, fleet) {
 			end, _ := flow.EndOf(identities.Running[i].Labels)
 			doubtful[end] = doubtful[end] || why != ""
@@ -95,7 +101,9 @@ func (c Cluster) Traffic(ctx context.Context, namespace string) (Traffic, error)
 			}
 			if r.Verdict == flow.Dropped {
 				why := verdicts.Why(r)
-				one.Why, one.Policies = why.String(), why.Policies
+				if one.Why, one.Policies = why.String(), why.Policies; one.Now == "allowed" && len(why.Policies) > 0 {
+					one.Now = "partly allowed"
+				}
 			}
 		}
 		t.Connections = append(t.Connections, one)
@@ -115,8 +123,10 @@ func (c Cluster) readRecords(ctx context.Context, namespace string) (recorded *f
 	if err != nil {
 		return nil, false, fmt.Errorf("reading the recorded connections: %w", err)
 	}
-	for _, entry := range entries {
-		for _, name := range recorded.Apply(store.Update{Entries: []store.Entry{entry}}) {
+	for i := range entries {
+		names := recorded.Apply(store.Update{Entries: entries[i : i+1]})
+		entries[i] = store.Entry{} // Its memory can go before the rest has been decoded.
+		for _, name := range names {
 			node := recorded.Nodes[name]
 			kept := slices.DeleteFunc(node.Records, func(r flow.Record) bool {
 				return namespace != "" && r.From.Namespace != namespace && r.To.Namespace != namespace
@@ -125,7 +135,12 @@ func (c Cluster) readRecords(ctx context.Context, namespace string) (recorded *f
 				slices.SortStableFunc(kept, func(a, b flow.Record) int { return latestFirst(&a, &b) })
 				kept, whole = kept[:share], false
 			}
+			ends := map[flow.End]bool{}
+			for _, r := range kept {
+				ends[r.From], ends[r.To] = true, true
+			}
 			node.Records = slices.Clone(kept)
+			node.Workloads = slices.Clone(slices.DeleteFunc(node.Workloads, func(w flow.Seen) bool { return !ends[w.End] }))
 			recorded.Nodes[name] = node
 		}
 	}
@@ -141,6 +156,8 @@ func labelSets(site *impact.Site, records []*flow.Record) (sets [][]string) {
 				for _, variant := range group.Variants {
 					sets = append(sets, variant.Labels)
 				}
+			} else if end.Class == flow.Other && !seen[end] {
+				seen[end], sets = true, append(sets, strings.Split(end.Name, ";"))
 			}
 		}
 	}
