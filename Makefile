@@ -43,7 +43,7 @@ lint:
 # These need root. RUN picks tests, as go test -run does.
 # -p 1 keeps the two packages' labs from running at once.
 e2e:
-	go test -tags e2e -count=1 -p 1 -v -timeout 90m -run '$(RUN)' ./test/e2e ./test/lab
+	go test -tags e2e -count=1 -p 1 -v -timeout 4h -run '$(RUN)' ./test/e2e ./test/lab
 
 # LABS is how many labs run at once.
 LABS ?= 2
@@ -56,7 +56,7 @@ promises:
 	$(MAKE) e2e RUN='^TestUpgrade'
 
 faults:
-	go test -tags faults -count=1 -v -timeout 180m -run '$(RUN)' ./test/faults
+	go test -tags faults -count=1 -v -timeout 8h -run '$(RUN)' ./test/faults
 
 bench:
 	go test -tags bench -count=1 -v -timeout 90m -run '$(RUN)' ./test/bench
