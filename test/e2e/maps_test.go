@@ -184,6 +184,15 @@ func (s *mapSite) crossTheLimit(t *testing.T) {
 	// With other rules before them, the two sets could overflow together for a moment.
 	require.NoError(t, s.apply(t, filling(2, closedEgress)))
 	require.NoError(t, s.apply(t, filling(smallMap, closedEgress)))
+	if s.node.Version == lab.Cilium115 {
+		// It confirms a rule before it has given identities to the rule's new ranges.
+		awaitThat(t, "the ranges", func() error {
+			if count := s.entries(t, s.web); count < smallMap {
+				return fmt.Errorf("the map has %d entries", count)
+			}
+			return nil
+		})
+	}
 	require.Equal(t, smallMap, s.entries(t, s.web))
 	require.NoError(t, passes(s.db, s.web, portA).Check())
 

@@ -58,7 +58,7 @@ func (s *site) testMetrics(t *testing.T) {
 	status, _ := fetchMetrics(t, s.Nodes[0].Host, "/v1/status")
 	assert.Equal(t, http.StatusNotFound, status, "the API is not on the port that may be exposed")
 
-	s.put(t, "refused", "{")
+	s.put(t, "torn", "{")
 	s.awaitSum(t, "netreap_policies_refused ", exactly(2))
 	s.awaitSum(t, `netreap_findings{check="policy-refused"}`, exactly(1))
 	s.awaitSum(t, "netreap_leader{", exactly(1))
@@ -75,11 +75,20 @@ func (s *site) testMetrics(t *testing.T) {
 		}
 	}
 	scrape()
+	// With the metrics on loopback the job's check fails, so an update in place would stop at the first node.
+	restart := func(args ...string) {
+		require.NoError(t, s.StopOperator(t.Context()))
+		require.NoError(t, s.RunOperator(t.Context(), slices.Concat(s.args, args)...))
+		for _, node := range s.Nodes {
+			awaitThat(t, "the metrics", func() error { return node.Probe(netip.MustParseAddrPort(observedMetrics)) })
+		}
+		s.awaitSum(t, "netreap_ready ", exactly(2))
+	}
 	// Some series are there only with these.
-	require.NoError(t, s.RunOperator(t.Context(), append(slices.Clip(s.args), "--services", "--flows")...))
-	defer func() { require.NoError(t, s.RunOperator(t.Context(), s.args...)) }()
+	restart("--services", "--flows")
+	defer restart()
 	scrape()
-	for _, name := range []string{`"web"`, `"friend"`, `"refused"`, s.web.ID, s.web.Addr.String()} {
+	for _, name := range []string{`"web"`, `"friend"`, `"torn"`, s.web.ID, s.web.Addr.String()} {
 		assert.NotContains(t, served, name, "no label comes from a job or a policy")
 	}
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
