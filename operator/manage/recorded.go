@@ -37,7 +37,7 @@ func (s *Survey) recorded(ctx context.Context) (*recorded, error) {
 	return &recorded{Cluster: cluster, fleet: fleet, stores: stores, coverage: cluster.Coverage(fleet.Reports, fleet.Silent, time.Now())}, nil
 }
 
-func (r *recorded) isOff() bool { return r.IsOff(r.fleet.Reports, time.Now()) }
+func (r *recorded) isOff() bool { return r.IsOff(r.fleet.Reports, r.coverage) }
 
 // site adds the stored policies and the workloads: those that run, and the idle ones if the caller has asked Nomad for those.
 func (s *Survey) site(ctx context.Context, r *recorded, idle func(running []overview.Workload) []overview.Workload) error {

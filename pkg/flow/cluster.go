@@ -185,9 +185,9 @@ func Span(d time.Duration) string {
 	return d.String()
 }
 
-// IsOff says that no node records, or has.
-func (c *Cluster) IsOff(reports []report.Node, now time.Time) bool {
-	return c.Coverage(nil, nil, now).Since.IsZero() && len(c.Unreadable) == 0 && !slices.ContainsFunc(reports, func(n report.Node) bool { return n.Flows != nil })
+// IsOff says that no node records, or has. It takes the cluster's Coverage.
+func (c *Cluster) IsOff(reports []report.Node, coverage Coverage) bool {
+	return coverage.Since.IsZero() && len(c.Unreadable) == 0 && !slices.ContainsFunc(reports, func(n report.Node) bool { return n.Flows != nil })
 }
 
 // Holes names what the records may lack since that time.

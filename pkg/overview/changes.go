@@ -114,9 +114,9 @@ func surveyBoth(sets [2]map[string]policy.Rules, workloads []Workload, layout *L
 		var loaded [loadedAtOnce][2]*explain.Engine
 		parallel.Each(len(batch), func(i int) {
 			before, after := sets[0][batch[i]], sets[1][batch[i]]
-			loaded[i][0], failures[i] = surveys[0].load(batch[i], before)
+			_, loaded[i][0], failures[i] = surveys[0].load(batch[i], before)
 			if loaded[i][1] = loaded[i][0]; failures[i] == nil && !reflect.DeepEqual(before, after) {
-				loaded[i][1], failures[i] = surveys[1].load(batch[i], after)
+				_, loaded[i][1], failures[i] = surveys[1].load(batch[i], after)
 			}
 		})
 		parallel.Each(2, func(side int) {
@@ -128,14 +128,6 @@ func surveyBoth(sets [2]map[string]policy.Rules, workloads []Workload, layout *L
 		})
 	}
 	return surveys, cmp.Or(failures[:]...)
-}
-
-// load is nil for a policy that selects none of the workloads.
-func (s survey) load(name string, rules policy.Rules) (*explain.Engine, error) {
-	if selected, err := s.selectedBy(name, rules); len(selected) == 0 {
-		return nil, err
-	}
-	return explain.New(map[string]policy.Rules{name: s.withPorts(rules)})
 }
 
 func (c *Comparison) classesOf(i int) classes { return classes{c.old.Class[i], c.next.Class[i]} }

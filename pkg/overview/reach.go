@@ -34,12 +34,7 @@ const Stranger = "any new job"
 const Unnamed = "(any other)"
 
 // StrangerLabels are those of the Stranger.
-func StrangerLabels() (labels []string) {
-	for _, key := range []string{workload.KeyNamespace, workload.KeyJob, workload.KeyGroup} {
-		labels = append(labels, workload.SourceNetreap+":"+key+"="+Unnamed)
-	}
-	return labels
-}
+func StrangerLabels() []string { return workload.LabelsOfName(Unnamed, Unnamed, Unnamed) }
 
 // internet is some public addresses, far apart, which no rule is likely to name one by one. No packet is sent to them.
 var internet = []netip.Addr{

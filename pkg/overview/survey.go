@@ -103,18 +103,20 @@ func openToHost(places []ways.Place) (open explain.Ports) {
 
 // add takes a policy, and returns the indexes of the workloads that it selects.
 func (s survey) add(name string, rules policy.Rules) ([]int, error) {
-	selected, err := s.selectedBy(name, rules)
-	// A policy that selects none of them changes no cell, and is slow to load.
-	if len(selected) == 0 {
-		return nil, err
+	selected, engine, err := s.load(name, rules)
+	if err != nil || engine == nil {
+		return selected, err
 	}
-	return selected, s.Add(name, s.withPorts(rules))
+	return selected, s.AddLoaded(engine)
 }
 
-func (s survey) selectedBy(name string, rules policy.Rules) ([]int, error) {
-	selected, err := s.subjects.SelectedBy(rules)
-	if err != nil {
-		return nil, fmt.Errorf("policy %q: %w", name, err)
+// load gives no engine for a policy that selects none of the workloads: it changes no cell, and is slow to load.
+func (s survey) load(name string, rules policy.Rules) (selected []int, engine *explain.Engine, err error) {
+	if selected, err = s.subjects.SelectedBy(rules); err != nil {
+		return nil, nil, fmt.Errorf("policy %q: %w", name, err)
+	} else if len(selected) == 0 {
+		return nil, nil, nil
 	}
-	return selected, nil
+	engine, err = explain.New(map[string]policy.Rules{name: s.withPorts(rules)})
+	return selected, engine, err
 }

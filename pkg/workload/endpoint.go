@@ -40,3 +40,12 @@ func Value(labels []string, key string) string {
 	}
 	return ""
 }
+
+// LabelsOfName gives the labels of a namespace, and perhaps of a job in it and of that job's group.
+func LabelsOfName(parts ...string) []string {
+	labels := make([]string, len(parts))
+	for i, key := range []string{KeyNamespace, KeyJob, KeyGroup}[:len(parts)] {
+		labels[i] = SourceNetreap + ":" + key + "=" + parts[i]
+	}
+	return labels
+}

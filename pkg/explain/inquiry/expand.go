@@ -210,7 +210,7 @@ func (c *Scene) jobsIn(namespace string, future bool) (parties []Party) {
 		namespaces[overview.Unnamed] = true
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
-		parties = append(parties, c.workload(namespace+"/"+overview.Unnamed, overview.Workload{Labels: labelsOfName([]string{namespace, overview.Unnamed, overview.Unnamed})}))
+		parties = append(parties, c.workload(namespace+"/"+overview.Unnamed, overview.Workload{Labels: workload.LabelsOfName(namespace, overview.Unnamed, overview.Unnamed)}))
 	}
 	return parties
 }

@@ -166,20 +166,11 @@ func (c *Scene) find(ctx context.Context, s *side) ([]Party, error) {
 	if c.OnlyKnown {
 		return nil, fmt.Errorf("%s: no --job describes %q%s", s.flag, s.name, nearest(c.Planned, s.name))
 	}
-	labels := labelsOfName(strings.SplitN(s.name, "/", 3))
+	labels := workload.LabelsOfName(strings.SplitN(s.name, "/", 3)...)
 	if len(c.Planned) > 0 || c.selectsBeyond(labels) {
 		c.Warn(fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and no meta", s.name))
 	}
 	return []Party{c.workload(s.name, overview.Workload{Labels: labels})}, nil
-}
-
-// labelsOfName takes a namespace, and perhaps a job and a group.
-func labelsOfName(parts []string) []string {
-	labels := make([]string, len(parts))
-	for i, key := range []string{workload.KeyNamespace, workload.KeyJob, workload.KeyGroup}[:len(parts)] {
-		labels[i] = workload.SourceNetreap + ":" + key + "=" + parts[i]
-	}
-	return labels
 }
 
 // named compares whole names, since a job's ID may hold a slash. A job's name also means its runs.

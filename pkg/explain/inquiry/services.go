@@ -20,7 +20,7 @@ import (
 func (s *side) takeService(from *side) {
 	var source Party
 	if namespace, _, isJob := strings.Cut(from.name, "/"); isJob {
-		source.Labels = labelsOfName([]string{namespace})
+		source.Labels = workload.LabelsOfName(namespace)
 	}
 	s.service = s.asService(source)
 }

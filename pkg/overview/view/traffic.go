@@ -60,7 +60,8 @@ func (c Cluster) Traffic(ctx context.Context, namespace string) (Traffic, error)
 	if err != nil {
 		return t, err
 	}
-	t.Coverage, t.Off = recorded.Coverage(fleet.Reports, fleet.Silent, now), recorded.IsOff(fleet.Reports, now)
+	t.Coverage = recorded.Coverage(fleet.Reports, fleet.Silent, now)
+	t.Off = recorded.IsOff(fleet.Reports, t.Coverage)
 	t.Warnings = append([]string{}, t.Holes(now.Add(-24*time.Hour))...)
 	// Without Cilium's list of nodes, the layout still has all that the reports say.
 	layout, _ := c.Layout(ctx, fleet, identities)
@@ -92,23 +93,33 @@ func (c Cluster) Traffic(ctx context.Context, namespace string) (Traffic, error)
 	}
 	for _, r := range records {
 		one := Connection{Record: r, FromName: r.From.String(), ToName: r.To.String(), PortText: r.PortText()}
-		// A port that Nomad chose may be open on one allocation and closed on the next.
-		to := site.Groups[r.To]
-		varies := r.Verdict == flow.Dropped && to != nil && to.Dynamic && workload.IsDynamic(r.Port)
-		if verdicts != nil && !doubtful[r.From] && !doubtful[r.To] && (!varies || !verdicts.Passes(r)) {
-			if one.Now = "denied"; verdicts.Passes(r) {
-				one.Now = "allowed"
-			}
-			if r.Verdict == flow.Dropped {
-				why := verdicts.Why(r)
-				if one.Why, one.Policies = why.String(), why.Policies; one.Now == "allowed" && len(why.Policies) > 0 {
-					one.Now = "partly allowed"
-				}
-			}
+		if verdicts != nil && !doubtful[r.From] && !doubtful[r.To] {
+			one.judge(verdicts)
 		}
 		t.Connections = append(t.Connections, one)
 	}
 	return t, nil
+}
+
+// judge fills in Now, and for a drop its reason.
+func (c *Connection) judge(verdicts *impact.Verdicts) {
+	passes, dropped := verdicts.Passes(c.Record), c.Verdict == flow.Dropped
+	if to := verdicts.Groups[c.To]; passes && dropped && to != nil && to.Dynamic && workload.IsDynamic(c.Port) {
+		// A port that Nomad chose may be open on one allocation and closed on the next.
+		return
+	}
+	if dropped {
+		why := verdicts.Why(c.Record)
+		c.Why, c.Policies = why.String(), why.Policies
+	}
+	switch {
+	case !passes:
+		c.Now = "denied"
+	case len(c.Policies) > 0:
+		c.Now = "partly allowed"
+	default:
+		c.Now = "allowed"
+	}
 }
 
 func latestFirst(a, b *flow.Record) int { return b.Last.Compare(a.Last) }
