@@ -16,7 +16,7 @@ const (
 	NewestMinor = 20
 )
 
-// Agent is what decides which rules a Cilium agent can enforce: its version, and five of its flags.
+// Agent holds what decides which rules a Cilium agent can enforce: its version, its flags, and its operator's flags.
 type Agent struct {
 	Minor               int
 	L7Proxy             bool // --enable-l7-proxy
@@ -24,7 +24,7 @@ type Agent struct {
 	NodeSelectorLabels  bool // --enable-node-selector-labels
 	ExtendedIPProtocols bool // --enable-extended-ip-protocols
 	NonDefaultDeny      bool // --enable-non-default-deny-policies
-	// Starting says that it will find the rules in its directory when it starts.
+	// Starting says that the agent does not run yet, and will find the rules in its directory when it starts.
 	Starting bool
 	// NoServices says that its operator runs without --services, so that no workload has a service's label.
 	NoServices bool
@@ -172,7 +172,7 @@ func (a Agent) refusesPeers(s section, e *Entry) string {
 // refusesNames refuses "**" where it would silently mean "*".
 func (a Agent) refusesNames(names []FQDN) string {
 	if a.Starting && a.Minor == 17 && len(names) > 0 {
-		// It reads its directory before it can compile a pattern.
+		// Cilium 1.17 reads its directory before it is able to compile a DNS pattern.
 		return "Cilium 1.17 exits if it finds a DNS name in a rule at its start; the operator puts the rule back once the agent runs"
 	}
 	if slices.ContainsFunc(names, func(n FQDN) bool { return strings.HasPrefix(n.MatchPattern, "**") }) {

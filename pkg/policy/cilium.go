@@ -97,7 +97,7 @@ func ReadOwnManifest(data []byte, agent Agent) (api.Rules, error) {
 	return ReadManifest(data, agent)
 }
 
-// CheckManifest is ReadOwnManifest, less the rules.
+// CheckManifest returns only the error of ReadOwnManifest.
 func CheckManifest(data []byte, agent Agent) error {
 	_, err := ReadOwnManifest(data, agent)
 	return err

@@ -15,15 +15,16 @@ func convert(rule Rule) (api.Rule, error) {
 	return theirs[0], err
 }
 
-// convertCommon is convert without the way through JSON, for a rule that only
-// allows endpoints, entities and CIDRs on plain ports. For any other it says false.
+// convertCommon is a faster convert, which avoids JSON. It handles only a rule that allows
+// endpoints, entities and CIDRs on plain ports, and returns false for any other.
 func convertCommon(rule Rule) (theirs api.Rule, common bool) {
 	if rule.EndpointSelector == nil {
 		return theirs, false
 	}
 	theirs = api.Rule{EndpointSelector: convertSelector(*rule.EndpointSelector), Description: rule.Description}
 	common = true
-	// Each field is cleared once it is converted, so that any other, a new one too, is left over.
+	// Each field is cleared once it is converted. A field that is still set then,
+	// including one added to the types later, sends the rule to convert.
 	nothingLeft := func(rest reflect.Value) { common = common && rest.Elem().IsZero() }
 	ports := func(ours PortRule) api.PortRule {
 		plain := api.PortRule{Ports: converted(ours.Ports, func(p Port) api.PortProtocol {
@@ -64,7 +65,7 @@ func convertSelector(s Selector) api.EndpointSelector {
 
 func retyped[From, To ~string](text From) To { return To(text) }
 
-// converted is nil for no items, as a list that JSON leaves out is.
+// converted converts each item. It returns nil for no items, as decoding JSON that omits the list would.
 func converted[From, To any](items []From, convert func(From) To) (out []To) {
 	for _, item := range items {
 		out = append(out, convert(item))

@@ -18,7 +18,7 @@ const maxWarnings = 50
 // strict, or with legacy set, as lenient as encoding/json.
 type decoder struct {
 	legacy bool
-	// Reading is set for a new file. scope is the namespace to which the rule at hand is confined, if any.
+	// Reading is nil for a value that is already stored. scope is the namespace to which the current rule is confined, if any.
 	*Reading
 	scope    string
 	path     []step
@@ -57,7 +57,8 @@ func (d *decoder) warn(node *yaml.Node, format string, args ...any) {
 	d.warnings = append(d.warnings, d.fail(node, format, args...).Error())
 }
 
-// refuseIfNew is for a rule that does not do what it says. One that is stored keeps its meaning, with a warning.
+// refuseIfNew refuses a rule in a new file that would not do what it says. A
+// stored rule only gets a warning, so that it stays in force.
 func (d *decoder) refuseIfNew(node *yaml.Node, cause string) error {
 	if d.Reading != nil {
 		return d.fail(node, "%s", cause)

@@ -29,7 +29,7 @@ func (rs Rules) AddressEdges() (edges []netip.Addr) {
 	return slices.DeleteFunc(edges, func(a netip.Addr) bool { return !a.IsValid() })
 }
 
-// NamesAddresses says whether it has a CIDR or a DNS name among its peers.
+// NamesAddresses says whether the entry has a CIDR or a DNS name among its peers.
 func (e Entry) NamesAddresses() bool {
 	return len(e.FromCIDR)+len(e.FromCIDRSet)+len(e.ToCIDR)+len(e.ToCIDRSet)+len(e.ToFQDNs) > 0
 }

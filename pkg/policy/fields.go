@@ -69,7 +69,8 @@ func (d *decoder) selector(node *yaml.Node, s *Selector) error {
 	return nil
 }
 
-// place says where the selector at hand stands.
+// place says where in its rule the current selector is. known is false for one that
+// picks neither subjects nor peers, such as a requirement.
 func (d *decoder) place() (at place, known bool) {
 	for _, s := range slices.Backward(d.path) {
 		switch s.name {

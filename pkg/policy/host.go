@@ -15,10 +15,11 @@ const (
 	LabelWorld      = reserved + "world"
 )
 
-// MayHaveHostRules spares most policies the decoding of their rules. It is never wrongly false.
+// MayHaveHostRules is a quick test that avoids decoding most policies. If it
+// returns false, the result of Rules.JSON has no host rule.
 func MayHaveHostRules(stored []byte) bool { return bytes.Contains(stored, []byte(`"nodeSelector"`)) }
 
-// SplitHost parts the rules that have a nodeSelector from the others.
+// SplitHost separates the rules that have a nodeSelector from the others.
 func (rs Rules) SplitHost() (host, workloads Rules) {
 	for _, rule := range rs {
 		if rule.NodeSelector != nil {
@@ -30,7 +31,7 @@ func (rs Rules) SplitHost() (host, workloads Rules) {
 	return host, workloads
 }
 
-// Connection is one between a node and a peer.
+// Connection is a connection between a node and a peer.
 type Connection struct {
 	// Ingress says that the peer opens it.
 	Ingress bool
@@ -52,7 +53,7 @@ type Ruling struct {
 	Closes, Allows, Denies bool
 }
 
-// Drops is the verdict.
+// Drops says whether the connection is dropped.
 func (r Ruling) Drops() bool { return r.Denies || r.Closes && !r.Allows }
 
 // With is the ruling of both sets of rules together.
@@ -60,7 +61,7 @@ func (r Ruling) With(o Ruling) Ruling {
 	return Ruling{r.Closes || o.Closes, r.Allows || o.Allows, r.Denies || o.Denies}
 }
 
-// OnHost rules on a connection of the node that has those labels.
+// OnHost returns what the host rules say of a connection, on the node that has those labels.
 func (rs Rules) OnHost(labels []string, c Connection) (ruling Ruling) {
 	for _, rule := range rs {
 		if rule.NodeSelector == nil || !rule.NodeSelector.Matches(labels...) {
@@ -126,7 +127,7 @@ func (c Connection) isIn(set CIDRRule, inDoubt bool) bool {
 	return holds(set.CIDR) && !slices.ContainsFunc(set.Except, holds)
 }
 
-// Prefix is invalid, and holds no address, if the text is neither a range nor an address.
+// Prefix returns the range that the text names. It is invalid, and holds no address, if the text is neither a range nor an address.
 func (c CIDR) Prefix() netip.Prefix {
 	if address, err := netip.ParseAddr(string(c)); err == nil {
 		return netip.PrefixFrom(address, address.BitLen())

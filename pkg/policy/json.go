@@ -14,7 +14,7 @@ type jsonScanner struct {
 	budget
 	rest string
 	line int
-	// free is nodes allocated together, and open the children of the lists and objects being read.
+	// free holds unused nodes, which are allocated in batches. open holds the children of the lists and objects being read.
 	free []yaml.Node
 	open []*yaml.Node
 }

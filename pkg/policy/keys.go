@@ -137,13 +137,13 @@ func (s Selector) contradiction() (key string, found bool) {
 	return "", false
 }
 
-// Overlaps is false only if nothing can match both selectors.
+// Overlaps says whether something may match both selectors. In doubt it returns true.
 func (s Selector) Overlaps(o Selector) bool {
 	_, apart := Selector{MatchExpressions: withoutSources(s.Terms(), o.Terms())}.contradiction()
 	return !apart
 }
 
-// Covers is true only if s matches every workload that o does.
+// Covers says whether s matches every workload that o does. In doubt it returns false.
 func (s Selector) Covers(o Selector) bool {
 	theirs := withoutSources(o.Terms())
 	return !slices.ContainsFunc(withoutSources(s.Terms()), func(term Expression) bool {
@@ -156,7 +156,8 @@ func (s Selector) Covers(o Selector) bool {
 	})
 }
 
-// withoutSources relies on Cilium keeping one label for each key, whatever its source.
+// withoutSources joins the lists, and gives each key the source "any". That is safe
+// because Cilium keeps one label for each key, whatever its source.
 func withoutSources(lists ...[]Expression) []Expression {
 	return mapped(slices.Concat(lists...), func(term Expression) Expression {
 		_, key, _ := strings.Cut(term.Key, ":")

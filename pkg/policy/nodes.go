@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// NodeKeys lists the keys, less their sources, of the labels that the nodeSelectors ask about and that an agent does not know.
+// NodeKeys lists the label keys, without their sources, that the nodeSelectors use and that only Nomad knows, not the agent.
 func (rs Rules) NodeKeys() (keys []string) {
 	for _, rule := range rs {
 		if rule.NodeSelector == nil {
@@ -20,8 +20,8 @@ func (rs Rules) NodeKeys() (keys []string) {
 	return keys
 }
 
-// ForNode is the rules as the node with those labels enforces them. An agent's host has only the label LabelHost,
-// so a rule that selects the node comes to select every node, and one that does not loses its entries.
+// ForNode returns the rules as the node with those labels enforces them. To an agent its host has only the label LabelHost, so the
+// selectors are decided here: a rule that selects the node gets the selector {}, and one that does not also loses its entries.
 func (rs Rules) ForNode(labels []string) Rules {
 	labels = append(slices.Clip(labels), LabelHost)
 	return mapped(rs, func(rule Rule) Rule {
@@ -36,7 +36,7 @@ func (rs Rules) ForNode(labels []string) Rules {
 	})
 }
 
-// Example is the labels of something that the selector picks, if anything can be.
+// Example returns labels that the selector picks, unless it can pick nothing.
 func (s Selector) Example() (labels []string) {
 	for _, term := range s.Terms() {
 		if term.positive() {

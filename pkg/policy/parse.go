@@ -33,7 +33,7 @@ type Reading struct {
 	Subjectless bool
 }
 
-// Parse is the package's, but also refuses the rules that would not do what they say.
+// Parse is like the function Parse, but also refuses the rules that would not do what they say.
 func (r Reading) Parse(data []byte) (Parsed, error) {
 	return parse(data, decoder{Reading: &r, scope: r.Scope})
 }

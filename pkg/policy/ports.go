@@ -8,10 +8,11 @@ import (
 	"strings"
 )
 
-// portLabel is what Nomad takes as one, if it is no number.
+// portLabel matches the labels that Nomad allows for a port, except those that are all digits.
 var portLabel = regexp.MustCompile(`^[-\w]*[A-Za-z_][-\w]*$`)
 
-// named says whether the port is a label. Most are numbers, and are spared the expression.
+// named says whether the port is a label. It tests for digits first, since most
+// ports are numbers and the regular expression is slow.
 func (p Port) named() bool {
 	return strings.Trim(p.Port, "0123456789") != "" && portLabel.MatchString(p.Port) && !strings.HasPrefix(p.Port, "0x")
 }
@@ -26,7 +27,7 @@ func (r *Rule) HasPortLabels() bool {
 	return r.EndpointSelector != nil && (slices.ContainsFunc(r.Ingress, labelled) || slices.ContainsFunc(r.IngressDeny, labelled))
 }
 
-// PortLabels lists those that it names.
+// PortLabels lists the port labels in the rule's ingress entries.
 func (r *Rule) PortLabels() (labels []string) {
 	for _, e := range slices.Concat(r.Ingress, r.IngressDeny) {
 		for _, rule := range e.ToPorts {
@@ -40,7 +41,8 @@ func (r *Rule) PortLabels() (labels []string) {
 	return labels
 }
 
-// MayHavePortLabels spares most policies the decoding of their rules. It is never wrongly false.
+// MayHavePortLabels is a quick test that avoids decoding most policies. If it
+// returns false, the result of Rules.JSON has no port label.
 func MayHavePortLabels(stored []byte) bool {
 	for found := true; found; {
 		var port []byte
@@ -72,7 +74,8 @@ func (e Entry) withPorts(change func(Port) []Port) Entry {
 	return e
 }
 
-// withoutPortLabels is the part of a rule that is the same for all its subjects. It still closes what the rule closes.
+// withoutPortLabels drops the ports that are named by a label, whose numbers differ between
+// workloads. The result still turns on default-deny wherever the rule does.
 func (r Rule) withoutPortLabels() Rule {
 	if !r.HasPortLabels() {
 		return r
@@ -84,8 +87,8 @@ func (r Rule) withoutPortLabels() Rule {
 	})
 }
 
-// ForPorts is the other part, for a subject whose labels stand for the ports that numbers gives.
-// Each entry keeps its place. It is false if there is no such port.
+// ForPorts returns the part that withoutPortLabels drops, for one subject, with each label replaced by the ports
+// that numbers gives. Each entry keeps its index. some is false if no label has a port.
 func (r Rule) ForPorts(subject Selector, numbers func(label string) []uint16) (resolved Rule, some bool) {
 	r.EndpointSelector, r.Egress, r.EgressDeny = new(subject.and(r.EndpointSelector.Terms()...)), nil, nil
 	resolved = r.edited(func(_ section, e *Entry) {

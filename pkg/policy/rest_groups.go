@@ -11,8 +11,8 @@ import (
 	"github.com/netreap/netreap/pkg/internal/parallel"
 )
 
-// RESTGroups splits the array of rules that GET /policy gives by the label
-// that ForREST adds, and takes that label off. Rules without it are others'.
+// RESTGroups splits the array of rules that GET /policy gives by the label that ForREST adds, and takes
+// that label off. Rules without it come from another tool, and are returned in others.
 func RESTGroups(agentJSON []byte) (named map[string]Rules, others []json.RawMessage, err error) {
 	named = map[string]Rules{}
 	others, err = ScanREST(bytes.NewReader(agentJSON), func(name string, rule Rule) { named[name] = append(named[name], rule) })
@@ -25,7 +25,8 @@ func RESTGroups(agentJSON []byte) (named map[string]Rules, others []json.RawMess
 // ScanREST is RESTGroups for an array that is too long to hold. It calls named for each rule that has the label, in order.
 func ScanREST(agentJSON io.Reader, named func(name string, rule Rule)) (others []json.RawMessage, err error) {
 	err = inBatches(agentJSON, func(first int, batch []json.RawMessage) error {
-		// Others' rules need not fit Rule, and encoding/json still fills in the labels.
+		// Another tool's rule may fail to decode as a Rule. encoding/json still fills in
+		// its labels, so the error counts only for netreap's rules.
 		rules, errs := make(Rules, len(batch)), make([]error, len(batch))
 		parallel.Each(len(batch), func(i int) { errs[i] = json.Unmarshal(batch[i], &rules[i]) })
 		for i, rule := range rules {
@@ -54,12 +55,13 @@ func ScanREST(agentJSON io.Reader, named func(name string, rule Rule)) (others [
 	return others, nil
 }
 
-// inBatches hands over a JSON array's elements, some at a time, with the index of the first. No text and null are empty arrays.
+// inBatches calls take with batches of a JSON array's elements, and the index of each
+// batch's first. Empty input and null count as empty arrays.
 func inBatches(array io.Reader, take func(first int, batch []json.RawMessage) error) error {
 	const batchSize = 500
 	decoder := json.NewDecoder(array)
 	switch start, err := decoder.Token(); {
-	case err == io.EOF, err == nil && start == nil: // A wrapped end is that of a broken answer.
+	case err == io.EOF, err == nil && start == nil: // Not errors.Is: a wrapped io.EOF means that the answer was cut short.
 		return nil
 	case err != nil:
 		return err

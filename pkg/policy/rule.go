@@ -28,7 +28,7 @@ type Rule struct {
 	EnableDefaultDeny DefaultDeny `json:"enableDefaultDeny,omitzero"`
 	Description       string      `json:"description,omitempty"`
 	Log               Log         `json:"log,omitzero"`
-	// StandsFor is set on a rule that was made for the port labels of another. It is that one's index.
+	// StandsFor is set on a rule that resolves the port labels of another rule, and is the index of that other rule.
 	StandsFor *int `json:"-"`
 }
 

@@ -57,8 +57,8 @@ func (s Selector) labelKeys() []string {
 	return keys
 }
 
-// isPlainName spares most names Kubernetes' regular expressions: one that it
-// accepts is both a label's key and a label's value.
+// isPlainName is a quick test that avoids Kubernetes' regular expressions for most names. A name
+// that it accepts is valid both as a label's key and as a label's value.
 func isPlainName(name string) bool {
 	for i, c := range []byte(name) {
 		alphanumeric := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'

@@ -45,7 +45,8 @@ func (r Rule) withServicesSelected() Rule {
 	})
 }
 
-// refusesServices keeps a deny from denying nothing, and an allow from allowing nothing, for want of the labels.
+// refusesServices refuses selectors of a service's label when no workload gets
+// such labels, since the rule would silently match nothing.
 func (a Agent) refusesServices(selectors ...Selector) string {
 	if !a.NoServices {
 		return ""
@@ -58,7 +59,8 @@ func (a Agent) refusesServices(selectors ...Selector) string {
 	return ""
 }
 
-// SelectsServices says whether some selector asks about the label of a service.
+// SelectsServices says whether some selector uses the label of a service. It is false
+// for rules that the newest agent refuses for another reason.
 func (rs Rules) SelectsServices() bool {
 	without := Newest()
 	without.NoServices = true

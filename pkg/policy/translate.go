@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// neverAValue is one that no label has.
+	// neverAValue is a value that no label has.
 	neverAValue = "netreap-none"
 
 	nameSource = "netreap"
@@ -115,7 +115,8 @@ func (r *Rule) hasRequires() bool {
 	return false
 }
 
-// outsideKubernetes names the two keys that the agent would otherwise demand, in terms that always hold.
+// outsideKubernetes adds two terms that always hold. The agent makes a selector demand a Kubernetes namespace and
+// cluster, which no Nomad workload has, unless the selector already mentions those keys.
 func (s Selector) outsideKubernetes() Selector {
 	nothing := []string{neverAValue}
 	return s.and(
@@ -153,7 +154,8 @@ const firstWithLog = 18
 // NamePrefix starts the log that Named gives.
 const NamePrefix = "policy "
 
-// Named gives the rules that have no log of their own the policy's name as one, if the agent is to have that and can.
+// Named sets the log of each rule that has none to the policy's name, so that Hubble shows it. It
+// does nothing unless agent.NamesPolicies is set and the agent knows logs.
 func (rs Rules) Named(name string, agent Agent) Rules {
 	if !agent.NamesPolicies || agent.Minor < firstWithLog {
 		return rs

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Switches are the settings under which an agent takes a rule without a word, and then does
-// not carry it out. They are no part of Check: a refusal would take the policy's other rules with it.
+// Switches are the settings under which an agent accepts a rule and then silently does not carry it out. Check
+// ignores them, because refusing the policy would take its other rules out of force too.
 type Switches struct {
 	HostFirewall bool // --enable-host-firewall
 	// NoDevices says that the host firewall is attached to no network device.
@@ -21,10 +21,11 @@ type Switches struct {
 	Drops func(key string) bool
 }
 
-// Void is a rule that does not do what it says.
+// Void says why a rule does not do what it says, and how to mend that.
 type Void struct{ Cause, Remedy string }
 
-// MayVoid spares most policies the decoding of their rules. It is never wrongly false.
+// MayVoid is a quick test that avoids decoding most policies. If it returns
+// false, Rules.Void finds nothing in that result of Rules.JSON.
 func (s Switches) MayVoid(stored []byte) bool {
 	has := func(text string) bool { return bytes.Contains(stored, []byte(text)) }
 	return s.Drops != nil || MayHaveHostRules(stored) || has(`"authentication"`) || has(`"port":"0","endPort"`) || has(`"protocol":"S`) || has(`"protocol":"s`)
@@ -96,7 +97,7 @@ func (s Switches) voidsSelectors(selectors ...Selector) Void {
 	return Void{}
 }
 
-// VoidAnywhere is Void on an agent with every switch on that can be, outside Kubernetes.
+// VoidAnywhere finds the first rule that is void on every agent outside Kubernetes, whatever its switches.
 func (rs Rules) VoidAnywhere() (Void, bool) {
 	return rs.ForNode(nil).Void(Switches{HostFirewall: true, SCTP: true, Authenticates: func() bool { return false }})
 }

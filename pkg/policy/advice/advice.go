@@ -17,12 +17,12 @@ type Workload struct {
 	Labels []string
 	// Exposure is nil where its ports are not known.
 	Exposure *workload.Exposure
-	// TaskMeta are the keys that only its tasks have, and Ungoverned is as in workload.Job.
+	// TaskMeta are the meta keys that its tasks have and the group does not. Ungoverned is the result of workload.Job.Ungoverned.
 	TaskMeta   []string
 	Ungoverned string
 }
 
-// Context is what the policies in question stand beside.
+// Context is the other policies and the workloads, against which some policies are checked.
 type Context struct {
 	// Others are the rules of the other policies. It is called at most once, and only if a warning depends on them.
 	Others    func() policy.Rules

@@ -10,10 +10,10 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// jobs are the known workloads, by what selectors get wrong about them.
+// jobs indexes the known workloads for each mistake that a selector can make about them.
 type jobs struct {
 	all []Workload
-	// byID has each under its job's ID, and runs under their parent's.
+	// byID has each workload under its job's ID. byParent has the runs of a periodic or parameterized job under that job's ID.
 	byID, byParent map[string][]Workload
 	withTaskMeta   map[string][]Workload
 	ungoverned     []Workload

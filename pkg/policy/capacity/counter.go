@@ -24,7 +24,8 @@ type Usage struct {
 	Entries int
 	// Costliest is the ID of the policy that names the most peers times ports.
 	Costliest string
-	// Identities counts the cluster's that have entries of their own, and Unused those of them that no workload has.
+	// Identities counts the cluster's identities that have entries of their own in
+	// the map, and Unused those of them that no workload has.
 	Identities, Unused int
 
 	// weight is peers times ports over all rules, with a DNS name as one peer. Entries is never more.
@@ -277,7 +278,8 @@ func (s *side) join(other side) {
 	s.grants, s.requires = append(s.grants, other.grants...), append(s.requires, other.requires...)
 }
 
-// weigh takes rules in which those of one policy follow each other.
+// weigh returns a Usage with the weight and the costliest policy, but no count
+// of entries. The rules of each policy must be adjacent.
 func weigh(rules []*rule, peers *peers) (usage Usage) {
 	var ofPolicy, most int
 	for i, r := range rules {

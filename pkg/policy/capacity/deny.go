@@ -83,7 +83,7 @@ func (l label) selectable(agent policy.Agent) (key, value bool) {
 	return key, key && workload.Unselectable(l.name()+"="+l.value) == ""
 }
 
-// Resume is the Isolation that an earlier operator left on the node as those rules.
+// Resume rebuilds an Isolation from the rules that an earlier operator left on the node.
 func Resume(rules policy.Rules, node Node) Isolation {
 	i := Isolation{isolated: map[string]isolated{}}
 	for _, rule := range rules {

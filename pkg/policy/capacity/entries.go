@@ -1,6 +1,6 @@
 package capacity
 
-// verdicts are one peer's entries, or those for everyone.
+// verdicts holds the map entries of one peer, or of a whole class of peers.
 type verdicts map[portBlock]rank
 
 func (v verdicts) add(g *grant) {
@@ -30,7 +30,7 @@ type group struct {
 	parent int32
 	grant  *grant
 	size   int
-	// next is where the peers go that nextGrant picks too.
+	// next is the group to which peers of this one move when nextGrant picks them too.
 	next      int32
 	nextGrant *grant
 }

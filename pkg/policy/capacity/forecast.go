@@ -13,7 +13,7 @@ import (
 // WarnPercent is the share of a map past which a change is warned of.
 const WarnPercent = 80
 
-// Cluster is what a change is about to meet.
+// Cluster is the state of the cluster before a change.
 type Cluster struct {
 	Agent policy.Agent
 	// Limit is the size of the agents' maps.
@@ -22,7 +22,8 @@ type Cluster struct {
 	Identities []Identity
 }
 
-// Tightest is a Cluster of the node on which maps fill first, since a job may be placed on any.
+// Tightest returns a Cluster with the smallest map size and the oldest agent
+// among the nodes, since a job may be placed on any of them.
 func Tightest(nodes []report.Node) Cluster {
 	cluster := Cluster{Agent: policy.Newest(), Limit: agent.DefaultPolicyMapSize}
 	for i, node := range nodes {

@@ -18,7 +18,7 @@ const (
 	roomPercent = 90
 )
 
-// Node is what a decision is made on.
+// Node is the input of Isolation.Next.
 type Node struct {
 	Counter *Counter
 	// Limit is the size of the agent's maps.
@@ -45,7 +45,7 @@ type Isolation struct {
 
 type isolated struct {
 	labels []string
-	// usage is what its fault says, and weight the last that was counted.
+	// usage is the count that its fault shows, which may be out of date. weight is that of the latest count.
 	usage  Usage
 	weight int
 	// failedAt is the weight at which the agent could not write the map, although the count said that it could.
@@ -87,7 +87,8 @@ func (i Isolation) Next(node Node) Isolation {
 	return next
 }
 
-// resembles keeps a fault's text from changing with each identity that comes or goes.
+// resembles says whether two counts blame the same policy and are within a tenth of each other. A fault keeps
+// its text while they are, rather than change with each identity that comes or goes.
 func (u Usage) resembles(other Usage) bool {
 	near := func(a, b int) bool { return 10*max(a-b, b-a) <= b }
 	return u.Costliest == other.Costliest && near(u.Entries, other.Entries) && near(u.Unused, other.Unused)
@@ -122,7 +123,7 @@ func (i Isolation) Has(labels []string) bool {
 	return has
 }
 
-// Exceeds says whether it isolates a workload that other does not.
+// Exceeds says whether i isolates a workload that other does not.
 func (i Isolation) Exceeds(other Isolation) bool {
 	for key := range i.isolated {
 		if _, has := other.isolated[key]; !has {
@@ -132,7 +133,7 @@ func (i Isolation) Exceeds(other Isolation) bool {
 	return false
 }
 
-// Faults has one for each isolated workload.
+// Faults returns one fault for each isolated workload.
 func (i Isolation) Faults() (faults []report.Fault) {
 	for _, key := range slices.Sorted(maps.Keys(i.isolated)) {
 		w := i.isolated[key]
@@ -152,7 +153,7 @@ func (i Isolation) Faults() (faults []report.Fault) {
 	return faults
 }
 
-// blame continues a sentence.
+// blame names the costliest policy and the unused identities, as text to append to a sentence.
 func (u Usage) blame() (text string) {
 	if u.Costliest != "" {
 		text = fmt.Sprintf(". Policy %q costs most", u.Costliest)

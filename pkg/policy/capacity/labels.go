@@ -10,7 +10,7 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// label is one of an identity's.
+// label is one label of an identity.
 type label struct{ source, key, value string }
 
 type labelSet []label
@@ -37,7 +37,7 @@ func describe(labels []string) string {
 	return fmt.Sprintf("a workload labelled %.200q", strings.Join(labels, " "))
 }
 
-// KeyOf is the same for the same labels in any order.
+// KeyOf returns a map key for a set of labels, whatever their order.
 func KeyOf(texts []string) string { return strings.Join(slices.Sorted(slices.Values(texts)), ";") }
 
 // term is one demand of a selector.
@@ -99,7 +99,8 @@ var tagSeed = maphash.MakeSeed()
 
 func tagOf(key, value string) tag { return tag(maphash.Comparable(tagSeed, [2]string{key, value})) }
 
-// rarestTag picks, of the labels that every match has, the one that the index has least of.
+// rarestTag picks the tag to index or look up a selector by: of the labels that
+// it demands, the one with the fewest items in the index.
 func rarestTag[T any](s selector, index map[tag][]T) tag {
 	rarest := anyLabels
 	for _, t := range s {

@@ -8,7 +8,7 @@ import (
 
 const reserved = "reserved"
 
-// Identity is one of the cluster's, which takes room in maps whether or not a workload has it.
+// Identity is a Cilium identity in the cluster. It takes room in maps whether or not a workload has it.
 type Identity struct {
 	Labels []string
 	Unused bool
@@ -35,7 +35,7 @@ func Including(identities []Identity, sets [][]string) []Identity {
 // peer numbers what can have an entry: the identities, the reserved ones, and then the address ranges.
 type peer int32
 
-// peers finds those that a grant picks.
+// peers is an index that finds the peers which a grant picks.
 type peers struct {
 	// version tells this index from all earlier ones of its Counter.
 	version    int

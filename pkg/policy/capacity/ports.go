@@ -30,7 +30,8 @@ func (b portBlock) wider() portBlock {
 	return b
 }
 
-// blocksOf cuts a port or a range into blocks. A port's name gives none, since Nomad names no ports to Cilium.
+// blocksOf cuts a port or a range into blocks. A port label gives none, since the
+// agent gets those ports in rules of their own, by number.
 func blocksOf(p policy.Port) (blocks []portBlock) {
 	number, err := strconv.ParseUint(p.Port, 0, portBits)
 	if err != nil && p.Port != "" {

@@ -12,7 +12,7 @@ import (
 	"github.com/netreap/netreap/pkg/store/variables"
 )
 
-// Findings takes what planning has to say about single policies, so that one run shows it all.
+// Findings collects the warnings and refusals of single policies during planning, so that one run shows them all.
 type Findings interface {
 	Warn(subject string, warnings ...string)
 	// Refuse takes the reason why a policy cannot be used.
@@ -100,7 +100,7 @@ type Listing struct {
 	Value   string `json:"value,omitempty"`
 }
 
-// Describe judges a stored policy.
+// Describe parses a stored policy, and says whether it is valid.
 func (p *Policies) Describe(name string, entry store.Entry) Listing {
 	parsed, fault, err := p.parse(entry.Value)
 	if err == nil {

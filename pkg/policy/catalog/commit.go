@@ -18,13 +18,13 @@ const closingTimeout = 2 * time.Minute
 // ErrUnfinished comes with the failure of a Commit that has left its change open.
 var ErrUnfinished = errors.New("the change is unfinished: nodes keep the earlier versions of its policies until you run this command again")
 
-// Receipt is what a Commit has to say beside its error.
+// Receipt is what a Commit reports besides its error.
 type Receipt struct {
 	// NoHistory says that the credentials may not touch the history, which was then not kept.
 	NoHistory bool
 	// JournalDenied is set if the change needed the journal, and the credentials may not use it.
 	JournalDenied error
-	// Unfinished are the changes that remain, if the plan met one, or one is old.
+	// Unfinished are the changes that are still open. They are looked up only if the plan overlapped an open change, or if one is old.
 	Unfinished []change.Unfinished
 }
 
@@ -32,7 +32,7 @@ func (p *Policies) folder() change.Folder {
 	return change.Folder{Store: p.Store, Prefix: p.Prefix, MaxBytes: p.Store.Limits().Bytes, Variables: p.IsVariables()}
 }
 
-// journal is empty for credentials that may not read it.
+// journal reads the folder's journal. It returns an empty one if the credentials may not read it.
 func (p *Policies) journal(ctx context.Context) (change.Journal, error) {
 	journal, err := p.folder().Journal(ctx)
 	if errors.Is(err, store.ErrDenied) {

@@ -60,7 +60,8 @@ func (p *Policies) sampleHistories(ctx context.Context, mostParts, most int) ([]
 	return sample, nil
 }
 
-// expire leaves alone a value that is no history, such as the journal of Nomad Variables.
+// expire ages one history, and deletes it if its policy has long been gone. It leaves alone
+// a value that is no history, such as the journal of Nomad Variables.
 func (p *Policies) expire(ctx context.Context, entry store.Entry, now time.Time) error {
 	log, _ := history.Decode(entry.Value)
 	key, dormant := log.Dormant(entry.Key, now)

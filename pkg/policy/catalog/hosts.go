@@ -8,8 +8,8 @@ import (
 	"github.com/netreap/netreap/pkg/policy/lockout"
 )
 
-// HostRules returns those that are stored, and those that the plan leaves, by name.
-// Both are empty if the plan changes none, which takes no request.
+// HostRules returns the host rules of each policy, by name, as they are stored and as the plan leaves
+// them. If the plan changes no host rules, both are empty and the store is not read.
 func (p *Policies) HostRules(ctx context.Context, plan Plan) (before, after lockout.Set, err error) {
 	put := func(set lockout.Set, name string, value []byte) {
 		if delete(set, name); mayHaveHostRules(value) {
@@ -32,5 +32,5 @@ func (p *Policies) HostRules(ctx context.Context, plan Plan) (before, after lock
 	return before, after, err
 }
 
-// mayHaveHostRules takes JSON or YAML.
+// mayHaveHostRules is like policy.MayHaveHostRules, for a value as a user stored it, which may be YAML.
 func mayHaveHostRules(value []byte) bool { return bytes.Contains(value, []byte("nodeSelector")) }

@@ -9,7 +9,7 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// Past is a policy's history, with another tool's last write added.
+// Past is a policy's history. If another tool wrote the current value, that is added as the newest version.
 type Past struct {
 	name    string
 	Log     history.Log
@@ -29,7 +29,8 @@ func (p *Policies) Past(ctx context.Context, name string) (Past, error) {
 	return Past{name, log, current}, err
 }
 
-// CurrentNumber is one past the last version when another tool has deleted the policy.
+// CurrentNumber returns the number of the current version. If another tool has
+// deleted the policy, that is one past the last in the history.
 func (p Past) CurrentNumber() int {
 	newest := p.Log[len(p.Log)-1]
 	if len(p.current) == 0 && newest.Action != history.Delete {

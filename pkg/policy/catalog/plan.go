@@ -37,7 +37,7 @@ func (e *Edit) write() change.Write {
 	return change.Put(e.Name, e.Value)
 }
 
-// Plan is the way from one set of policies to another.
+// Plan is the edits that lead from one set of policies to another.
 type Plan struct {
 	// Edits has additions before removals, so that a rename leaves no gap on a node that knows no journal.
 	Edits []*Edit

@@ -47,7 +47,7 @@ func CheckPrefix(prefix string) error {
 	if strings.Trim(prefix, "/") == "" {
 		return errors.New("the policies' prefix is empty")
 	}
-	// Each of these lies directly in a folder that is off limits for every cluster.
+	// The folder of each of these keys is off limits. It is the same for every cluster, so any cluster name will do.
 	const c = keys.Cluster("-")
 	for _, key := range []string{c.Mirror(), c.Reports(), c.Nodes(), c.Confirmations(), c.Ranges(), c.Services(), c.Flows(), c.JobPolicies(), c.Server(), c.Election(), path.Dir(c.LeaderReport()), keys.History(""), "cilium/state/-"} {
 		if folder := keys.Folder(path.Dir(path.Clean(key))); strings.HasPrefix(prefix, folder) || strings.HasPrefix(folder, prefix) {

@@ -12,10 +12,10 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// Log is the entries of all runs that have written to the store, under whatever prefix.
+// Log returns the store's log of changes by `netreap policy`, under whatever prefix.
 func (p *Policies) Log() changelog.Ring { return changelog.Ring{Store: p.Store, Folder: keys.Changes} }
 
-// Place is where its policies are.
+// Place says where the policies are, as the log records it.
 func (p *Policies) Place() changelog.Place {
 	return changelog.Place{Prefix: p.Prefix, Namespace: p.Namespace}
 }

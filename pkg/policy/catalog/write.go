@@ -16,7 +16,7 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// roomForKeys is what a history leaves free of a transaction.
+// roomForKeys is how many bytes of a transaction a history leaves free for the keys.
 const roomForKeys = 1 << 10
 
 // opsPerEdit counts the condition, the write and the history.
@@ -88,7 +88,7 @@ func (w *writer) split(ctx context.Context, edits []*Edit) ([]batch, error) {
 	return batches, nil
 }
 
-// write marks each edit that it has written.
+// write writes a batch, and marks each edit that it has written.
 func (w *writer) write(ctx context.Context, b batch) error {
 	if b.records != nil {
 		return w.transact(ctx, b.edits, b.records)
@@ -122,6 +122,7 @@ func (w *writer) transact(ctx context.Context, edits []*Edit, records []store.Op
 		conditions = append(conditions, store.Condition{Key: w.Prefix + e.Name, Revision: e.old.Revision})
 		ops = append(ops, store.Op{Key: w.Prefix + e.Name, Value: e.Value, Delete: e.Verb == Deleted})
 	}
+	// Writes with no records run in parallel, and must not read noHistory without the lock.
 	if len(records) > 0 && w.noHistory {
 		records = nil
 	}

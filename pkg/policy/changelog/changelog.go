@@ -31,7 +31,7 @@ const (
 	mostExpanded = 16 << 20
 )
 
-// Verb says what a change did to one policy. Besides those of catalog.Verb there is Written.
+// Verb says what a change did to one policy. The values are those of catalog.Verb, and Written.
 type Verb string
 
 // The verbs.
@@ -67,7 +67,7 @@ type Entry struct {
 	// Number counts the entries of its Ring, from 1.
 	Number uint64    `json:"number,omitempty"`
 	Time   time.Time `json:"time"`
-	// Action is history.External for a write that the leader saw. Time is then when it did.
+	// Action is history.External for a write that the leader saw. Time is then when the leader saw it.
 	Action  history.Action `json:"action"`
 	Author  string         `json:"author,omitempty"`
 	Message string         `json:"message,omitempty"`

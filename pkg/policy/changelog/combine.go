@@ -13,8 +13,8 @@ type write struct {
 	name, is string
 }
 
-// Combine gives the authors' entries, and of those that the leader saw the parts that no author's explains. The newest is first.
-// Each of authored is one Ring's.
+// Combine merges the logs, the newest entry first. Each of authored is one Ring of `netreap policy`, and is kept whole. Of
+// the entries that the leader has seen, it keeps only the writes that no authored entry accounts for.
 func Combine(seen []Entry, authored ...[]Entry) []Entry {
 	all := slices.Concat(authored...)
 	unmatched := map[write][]time.Time{}
@@ -39,7 +39,7 @@ func Combine(seen []Entry, authored ...[]Entry) []Entry {
 			w := write{e.Place, t.Name, t.Is}
 			at := slices.IndexFunc(unmatched[w], near)
 			if at >= 0 {
-				// Another tool may write the same value again.
+				// An authored write accounts for only one seen write, since another tool may write the same value again.
 				unmatched[w] = slices.Delete(unmatched[w], at, at+1)
 			}
 			return at >= 0

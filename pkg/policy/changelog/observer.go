@@ -43,12 +43,12 @@ func NewObserver(source ledger.Source, from Checkpoint) *Observer {
 	return o
 }
 
-// Checkpoint is false until the first update.
+// Checkpoint returns how far the observer has read, or false before the first update.
 func (o *Observer) Checkpoint() (Checkpoint, bool) {
 	return Checkpoint{o.source.Prefix, o.revision, len(o.sums)}, o.sums != nil
 }
 
-// Take takes a step of the watch.
+// Take notes the writes in one update of the watch.
 func (o *Observer) Take(update store.Update, now time.Time) {
 	first, listed := o.sums == nil, map[string]bool{}
 	if first {

@@ -11,14 +11,14 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// ID is that of the policy which a node makes of these rules. No stored policy has it.
+// ID is the ID of the policy in which a node enforces these rules. No stored policy has it.
 const ID = "store:netreap-checks"
 
 // Workload is an allocation on the node.
 type Workload struct {
 	Labels []string
 	Checks []workload.CheckedPort
-	// Unread says that its checks are not known, so that it keeps what it has.
+	// Unread says that its checks could not be read, so it keeps the ports that Node.Held opens for it.
 	Unread bool
 }
 
@@ -33,7 +33,8 @@ type Node struct {
 	Closed func(labels []string) bool
 }
 
-// Rules has one for each set of labels. Allocations with the same labels cannot be told apart, so they share their ports.
+// Rules returns one rule for each set of labels that needs one. Allocations with the
+// same labels cannot be told apart, so they share their ports.
 func Rules(node Node) (rules policy.Rules) {
 	ports, sets := map[string][]uint16{}, map[string][]string{}
 	for _, w := range node.Workloads {
@@ -69,12 +70,12 @@ func Rules(node Node) (rules policy.Rules) {
 	return rules
 }
 
-// Allow is the entry that lets the host reach those TCP ports. It is not needed if none is known.
+// Allow returns the entry that lets the host reach those TCP ports. It skips port 0, and needed is false if no port is left.
 func Allow(ports []uint16) (entry policy.Entry, needed bool) {
 	entry.FromEntities = []policy.Entity{"host"}
 	for _, port := range slices.Compact(slices.Sorted(slices.Values(ports))) {
 		if port != 0 {
-			// A list of ports holds only 40, and a list of lists any number.
+			// Each port gets a PortRule of its own, since Cilium allows only 40 ports in one.
 			entry.ToPorts = append(entry.ToPorts, policy.PortRule{Ports: []policy.Port{{Port: strconv.Itoa(int(port)), Protocol: "TCP"}}})
 		}
 	}

@@ -15,7 +15,7 @@ import (
 type Test struct {
 	Line int
 	Name string
-	// From and To are less what FromExcept and ToExcept name.
+	// From and To are the two ends. What FromExcept and ToExcept name is left out of them.
 	From, FromExcept, To, ToExcept []Word
 	Ports                          []Word
 	Via                            string
@@ -101,7 +101,7 @@ func parseTest(item *yaml.Node) (Test, error) {
 	return test, nil
 }
 
-// Title is its name, or else what it asks.
+// Title returns the test's name, or else a description of its connections.
 func (t Test) Title() string {
 	join := func(words []Word) string {
 		texts := make([]string, len(words))

@@ -16,24 +16,24 @@ import (
 )
 
 const (
-	// MostBytes bounds the text, and four times that the rules made of it.
+	// MostBytes limits the size of the text in a job's meta. The rules made of it may be four times as large.
 	MostBytes = 64 << 10
 	// NamePrefix starts the name that commands print, and IDPrefix the ID on a node. No stored policy has such an ID.
 	NamePrefix = "job:"
 	IDPrefix   = "store:netreap-job/"
-	// Source stands in the place of a source's name.
+	// Source is shown for a job's policy where a stored policy shows the name of its source.
 	Source = "job"
 )
 
-// Policy is one group's, in one version. Its JSON is a stored format.
+// Policy is one version of a task group's own policy. Its JSON is a stored format.
 type Policy struct {
-	// Group is "namespace/job/group", with the parent for a run.
+	// Group is "namespace/job/group". For a run of a periodic or parameterized job, it names the parent job.
 	Group string          `json:"group"`
 	Hash  string          `json:"hash"`
 	Rules json.RawMessage `json:"rules"`
 }
 
-// Name is such as "job:shop/web/main@1a2b3c4d".
+// Name returns the name that commands print, such as "job:shop/web/main@1a2b3c4d".
 func (p Policy) Name() string { return fmt.Sprintf("%s%s@%.8s", NamePrefix, p.Group, p.Hash) }
 
 // Record is the policy as a sink takes it.
@@ -41,7 +41,7 @@ func (p Policy) Record() policy.Record {
 	return policy.Record{ID: IDPrefix + p.Hash + "/" + strings.ReplaceAll(url.PathEscape(p.Group), "%2F", "/"), Rules: p.Rules}
 }
 
-// FromRecord is false for the record of any other policy.
+// FromRecord is the inverse of Policy.Record. It returns false for a record that is not a job's.
 func FromRecord(r policy.Record) (Policy, bool) {
 	rest, found := strings.CutPrefix(r.ID, IDPrefix)
 	hash, group, _ := strings.Cut(rest, "/")
@@ -53,7 +53,8 @@ func subject(hash string) policy.Selector {
 	return policy.Selector{MatchLabels: map[string]string{workload.SourceNetreap + ":" + workload.KeyPolicy: hash}}
 }
 
-// Closed stands in for the rules of a workload that has the label, while they cannot be read.
+// Closed returns a policy that denies all traffic of a workload. It stands in
+// for the workload's own policy while that cannot be read.
 func Closed(labels []string) Policy {
 	job, group := workload.JobOf(labels)
 	hash, all := workload.PolicyHash(labels), []policy.Entity{"all"}
@@ -61,7 +62,8 @@ func Closed(labels []string) Policy {
 	return Policy{job + "/" + group, hash, policy.Rules{rule}.JSON()}
 }
 
-// Of reads a group's policy, and returns nil if it has none. options are those of its labels. Its errors are workload.ErrBadPolicy.
+// Of reads a group's policy, and returns nil if it has none. options must be those with
+// which the group is labelled. Its errors wrap workload.ErrBadPolicy.
 func Of(job workload.Job, group string, options workload.Options, agent policy.Agent) (p *Policy, warnings []string, err error) {
 	own, has, err := job.OwnPolicy(group)
 	if err != nil || !has {

@@ -20,7 +20,7 @@ type Entry struct {
 	explain.Origin
 	// closes says that its rule turns on default-deny, and ranges that it has a CIDR.
 	closes, ranges bool
-	// With no ports it is about all.
+	// An entry with no ports matches every port.
 	peers []peerPart
 	ports []portPart
 	// lookups pick the names that its DNS rules let the subject look up.
@@ -42,10 +42,10 @@ type portPart struct {
 	used        bool
 }
 
-// Ingress says which direction it is about.
+// Ingress says whether the entry is in ingress or ingressDeny.
 func (e *Entry) Ingress() bool { return strings.HasPrefix(e.Section, "ingress") }
 
-// Denies is false for an allow.
+// Denies says whether the entry is a deny.
 func (e *Entry) Denies() bool { return strings.HasSuffix(e.Section, "Deny") }
 
 func newEntry(origin explain.Origin, written policy.Entry) *Entry {
@@ -77,7 +77,7 @@ func (e *Entry) addPorts(rule policy.PortRule) {
 	for _, port := range rule.Ports {
 		number, err := strconv.ParseUint(cmp.Or(port.Port, "0"), 0, 16)
 		if err != nil {
-			// A label has a rule of its own for each workload.
+			// A port label matches nothing here. Package portlabels makes separate rules with each workload's numbers.
 			e.ports = append(e.ports, portPart{protocol: "none", used: true})
 			continue
 		}
@@ -111,7 +111,7 @@ func (e *Entry) addPeers(w policy.Entry) {
 		e.addPeer(string(entity), func(p *Peer) bool { return p.isOf(entity) })
 	}
 	for _, nodes := range slices.Concat(w.FromNodes, w.ToNodes) {
-		// A record does not say which node it was.
+		// A Peer does not say which node it is, so every other node matches.
 		e.addPeer("nodes with "+newSelector(nodes).String(), func(p *Peer) bool { return p.is("remote-node") })
 	}
 	ranges := slices.Concat(w.FromCIDRSet, w.ToCIDRSet)
@@ -173,7 +173,7 @@ func (e *Entry) hasPort(q Question) bool {
 	return len(e.ports) == 0
 }
 
-// hasPeer tries either its DNS names or all its other peers.
+// hasPeer says whether the entry matches the peer. With byName it tries only the DNS names, and without it only the other peers.
 func (e *Entry) hasPeer(peer *Peer, byName bool) bool {
 	for i := range e.peers {
 		if e.peers[i].byName == byName && e.peers[i].matches(peer) {

@@ -14,7 +14,7 @@ import (
 	"github.com/netreap/netreap/pkg/policy"
 )
 
-// Judge is not safe for concurrent use.
+// Judge decides connections against one set of policies. It is not safe for concurrent use.
 type Judge struct {
 	rules []*rule
 	// byLabel has the rules whose selector demands a label's value, and anyLabel the others.
@@ -87,7 +87,7 @@ func (r *rule) compiled() []*Entry {
 	return r.entries
 }
 
-// Entries lists all, in the order of their policies.
+// Entries lists the entries of all rules, in the order of their policies.
 func (j *Judge) Entries() (all []*Entry) {
 	for _, r := range j.rules {
 		all = append(all, r.compiled()...)
@@ -106,7 +106,7 @@ type direction struct {
 	closedBy []string
 }
 
-// Subject takes labels as "source:key=value".
+// Subject returns the entries that govern an endpoint with those labels, each "source:key=value".
 func (j *Judge) Subject(labels []string) *Subject {
 	key := strings.Join(labels, ";")
 	if s := j.subjects[key]; s != nil {
@@ -205,7 +205,7 @@ func (s *Subject) Use(q Question) {
 	}
 }
 
-// Edges lists first, and the ports up to last at which the decision may differ from that of the port before.
+// Edges returns first, followed by each port up to last whose decision may differ from that of the port before it.
 func (s *Subject) Edges(ingress bool, first, last uint16) []uint16 {
 	edges, d := []uint16{first}, s.direction(ingress)
 	if first == last {
@@ -224,7 +224,7 @@ func (s *Subject) Edges(ingress bool, first, last uint16) []uint16 {
 	return slices.Compact(edges)
 }
 
-// Allows lists the subject's, in both directions.
+// Allows lists the subject's allow entries, in both directions.
 func (s *Subject) Allows() []*Entry { return slices.Concat(s.ingress.allows, s.egress.allows) }
 
 // NamesRanges says whether some allow, or some deny, of that direction has a CIDR.

@@ -18,11 +18,11 @@ type Peer struct {
 	Name    string
 }
 
-// Labelled is an endpoint, or a node by its reserved label.
+// Labelled returns the peer with those labels: an endpoint, or a node by its reserved label.
 func Labelled(labels ...string) *Peer { return &Peer{labels: parseLabels(labels)} }
 
-// Outside is an address outside the cluster. The zero one stands for any that no CIDR rule names.
-// Only an agent with IPv6 tells the world's two families apart.
+// Outside returns a peer outside the cluster. The zero address stands for any that no CIDR rule
+// names. Only an agent with IPv6 tells the world's two families apart.
 func Outside(address netip.Addr, name string, dualStack bool) *Peer {
 	world := "world"
 	if address.Is6() {

@@ -6,10 +6,10 @@ import (
 	"github.com/netreap/netreap/pkg/policy"
 )
 
-// Blame says how a policy has its part in a cut.
+// Blame says how a change to a policy helps to cut the node off.
 type Blame int
 
-// The first that applies to some changed policy counts.
+// Only the policies with the first of these that applies are blamed.
 const (
 	// Denies is a deny that matches.
 	Denies Blame = iota
@@ -30,7 +30,7 @@ type Refusal struct {
 // It then takes nothing from the policies to blame. It adds the rules of the others, and keeps every
 // rule that they would drop, since that may have been moved to a policy that is refused.
 //
-// A need that enforced seems to cut already is no reason to refuse: the node got this change all the same.
+// A need that the enforced rules already seem to cut is no reason to refuse, since this change reached the node all the same.
 func (s Site) Admit(enforced, wanted Set) (Set, []Refusal) {
 	needs := slices.DeleteFunc(slices.Clone(s.Needs), func(need Need) bool { return s.cuts(enforced, need) })
 	var refusals []Refusal

@@ -9,8 +9,8 @@ import (
 	"github.com/netreap/netreap/pkg/policy"
 )
 
-// Foreseen is the need of servers as a command sees them, which knows neither the nodes' routes nor their
-// names. Addresses are "host:port". Of a name, and of the command's own machine, only the port counts.
+// Foreseen returns the need for some servers as a command sees it, which knows neither the nodes' routes nor how they
+// resolve names. Addresses are "host:port". For a DNS name or a loopback address, only the port counts.
 func Foreseen(name string, addresses ...string) Need {
 	need := Need{Name: name}
 	for _, address := range addresses {
@@ -60,7 +60,7 @@ func foresee(before, after Set, need Need) []Refusal {
 	return blamed
 }
 
-// kindsOfNode has the labels of one node that no nodeSelector names, and of one for each that names some.
+// kindsOfNode returns the labels of some example nodes: one with no labels, and one to fit each nodeSelector.
 func kindsOfNode(set Set) [][]string {
 	kinds := [][]string{nil}
 	for _, id := range slices.Sorted(maps.Keys(set)) {

@@ -11,7 +11,7 @@ func fault(id, cause, remedy string) report.Fault {
 	return report.Fault{Kind: report.FaultLockedOut, Subject: fmt.Sprintf("policy %q", id), Cause: cause, Remedy: remedy}
 }
 
-// Faults says of each policy whose host rules are not the wanted ones why that is.
+// Faults returns a fault, with the reason, for each policy whose enforced host rules are not the wanted ones.
 func (g *Guard) Faults(wanted Set) (faults []report.Fault) {
 	for _, id := range g.enforced.Differing(wanted) {
 		has, wants := decode(g.enforced[id]), decode(wanted[id])

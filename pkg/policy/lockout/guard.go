@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// lookInterval is how often the servers' addresses are held against the rules in force.
+	// lookInterval is how often the rules in force are checked against the servers' current addresses.
 	lookInterval = 10 * time.Second
 	// firstPause and longestPause bound the time between two tries, each of which changes the rules for a moment.
 	firstPause, longestPause = 10 * time.Second, 30 * time.Minute
 )
 
-// Node is the world of a Guard.
+// Node is what a Guard asks of the node that it guards.
 type Node interface {
 	// Survey finds out what the node needs now.
 	Survey(context.Context) Site
@@ -34,7 +34,7 @@ type Node interface {
 	Now() time.Time
 }
 
-// Memory outlives the operator. Its JSON is a stored format.
+// Memory is the state of a Guard that must survive a restart of the operator. Its JSON is a stored format.
 type Memory struct {
 	// Trial is a change that is being made, and the needs that answered just before it.
 	Trial *Doubt `json:"trial,omitempty"`
@@ -152,7 +152,7 @@ func (g *Guard) conclude(ctx context.Context, site Site) error {
 		}
 	}
 	if unrealised != nil {
-		// No error, which would hold up the change that mends it.
+		// Returning an error would hold up the change that mends the problem.
 		g.log.Warn("Cannot tell yet whether the host rules cut the node off", "error", unrealised)
 		return nil
 	}
@@ -211,8 +211,8 @@ func (g *Guard) rescue(ctx context.Context, site Site) error {
 	return err
 }
 
-// rescueBlindly gives up the egress rules that seem to cut a need whose servers the node has never
-// found, perhaps because of those rules. No probe can tell, so they are refused until it has.
+// rescueBlindly gives up the egress rules that seem to cut a need whose servers the node has never found, perhaps because of
+// those rules. With no address to probe, the rules stay refused until the node has found the servers.
 func (g *Guard) rescueBlindly(ctx context.Context, site Site) error {
 	site.Needs = slices.DeleteFunc(slices.Clone(site.Needs), func(need Need) bool { return !need.unlocated() || !site.cuts(g.enforced, need) })
 	twice := g.wasBlind && len(site.Needs) > 0
@@ -234,7 +234,7 @@ func (g *Guard) goBack(ctx context.Context, site Site, earlier Set, lost []strin
 	if err := g.enforce(ctx, earlier); err != nil {
 		return false, fmt.Errorf("undoing host rules that may cut the node off from %s: %w", lost[0], err)
 	}
-	// The probe tells, whatever the agent says.
+	// The error does not matter, since the probe below decides.
 	_ = g.node.Realised(ctx)
 	needs := slices.DeleteFunc(slices.Clone(site.Needs), func(need Need) bool { return !slices.Contains(lost, need.Name) })
 	back := without(lost, g.node.Silent(ctx, needs))

@@ -94,7 +94,7 @@ func deviceWith(addr netip.Addr) string {
 	devices, _ := net.Interfaces() // With an error, no address counts as the node's.
 	for _, device := range devices {
 		if strings.HasPrefix(device.Name, "lxc") {
-			// There is one for each workload, with no address, and each question lists all addresses.
+			// Skip the workloads' devices: they are many, have no address, and each call of Addrs makes the kernel list all addresses.
 			continue
 		}
 		own, _ := device.Addrs()

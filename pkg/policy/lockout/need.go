@@ -32,7 +32,7 @@ func Assumed(name string, port uint16) Need {
 	}}}}
 }
 
-// unlocated says that the node connects to it, and knows no address of it.
+// unlocated says that the node is the one to connect, and knows no address to connect to.
 func (n Need) unlocated() bool {
 	return !slices.ContainsFunc(n.Ways, func(way Way) bool { return way.Ingress || way.Addr.IsValid() })
 }
@@ -59,7 +59,7 @@ func (w Way) String() string {
 	return fmt.Sprintf("%s port %d", w.Protocol, w.Port)
 }
 
-// Entry is one that allows the first way, as YAML.
+// Entry returns, as YAML, a policy entry that allows the need's first way.
 func (n Need) Entry() string {
 	way := n.Ways[0]
 	section, side := "egress", "to"

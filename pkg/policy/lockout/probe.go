@@ -41,7 +41,8 @@ func Silent(ctx context.Context, needs []Need) (silent []string) {
 	return silent
 }
 
-// serversAreSilent is false where all refuse the connection: they are down, and nothing drops the packets.
+// serversAreSilent says whether no server accepts a connection, and some server does not even refuse
+// it. A refusal shows that the server is down, and that nothing drops the packets.
 func serversAreSilent(ctx context.Context, ways []Way) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

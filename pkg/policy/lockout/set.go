@@ -17,7 +17,7 @@ import (
 // Set has the host rules of each policy that has some, by its ID, as Rules.JSON writes them.
 type Set map[string]json.RawMessage
 
-// Put makes the policy's entry the host rules among stored, which comes from Rules.JSON or is nil.
+// Put replaces the policy's host rules in the set by those in stored, which comes from Rules.JSON or is nil.
 func (s Set) Put(id string, stored []byte) { s.put(id, hostRulesOf(stored)) }
 
 func hostRulesOf(stored []byte) (host policy.Rules) {
@@ -43,7 +43,7 @@ func (s Set) Into(record policy.Record) policy.Record {
 	return record
 }
 
-// Clone is never nil.
+// Clone returns a copy, which is never nil.
 func (s Set) Clone() Set {
 	clone := Set{}
 	maps.Copy(clone, s)
@@ -82,7 +82,7 @@ func (s Set) withEgressOf(o Set) Set {
 // governsEgress says whether the set can have a part in the connections that the node opens.
 func (s Set) governsEgress() bool { return !s.withEgressOf(nil).equal(s) }
 
-// AllowsEgress says whether some host rule among the policies has an egress entry.
+// AllowsEgress says whether some host rule among the policies has an entry under egress. Denies do not count.
 func AllowsEgress(records []policy.Record) bool {
 	return slices.ContainsFunc(records, func(record policy.Record) bool {
 		return slices.ContainsFunc(hostRulesOf(record.Rules), func(rule policy.Rule) bool { return len(rule.Egress) > 0 })

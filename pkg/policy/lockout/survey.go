@@ -19,15 +19,15 @@ type Service struct {
 	Members func(context.Context) ([]string, error)
 	// Relayed says that an agent on the node passes requests on to the members, as Consul's does.
 	Relayed bool
-	// ClientPort is set if the node is the members' client whatever the entrance. It is their usual port.
+	// ClientPort is the members' usual port. It is set only if the node connects to the members itself, whatever the entrance.
 	ClientPort uint16
 }
 
 // Network is what a survey asks of the node.
 type Network interface {
-	// Resolve also says whether that took a name server.
+	// Resolve returns a host's addresses, and whether it had to ask a name server.
 	Resolve(ctx context.Context, host string) (addrs []netip.Addr, byDNS bool, err error)
-	// NameServers lists those that are asked from this node, by itself or by a resolver on it.
+	// NameServers lists the name servers that this node asks, directly or through a resolver on it.
 	NameServers() []netip.Addr
 	IsLocal(netip.Addr) bool
 	// Way describes a peer. It leaves the port and the direction out.
@@ -100,7 +100,8 @@ func (s *survey) service(ctx context.Context, service Service) {
 			clientPorts = append(clientPorts, members.served...)
 		}
 	}
-	// The other nodes could not even learn that such a policy was deleted.
+	// The other nodes must be able to reach a server on this one. If they were cut
+	// off, they could not even learn that the policy was deleted.
 	for _, port := range slices.Compact(clientPorts) {
 		node := Way{Connection: policy.Connection{Labels: []string{policy.LabelRemoteNode}, ByCIDR: s.CIDRsMatchNodes(), Protocol: "TCP"}}
 		s.add("the other nodes, which reach "+service.Name+" on this one at port "+strconv.Itoa(int(port)), inbound([]Way{node}, []uint16{port}))

@@ -50,7 +50,7 @@ type Variable struct {
 	// Mirrored is zero, as is its Revision in the kvstore, if the mirror lacks it.
 	Mirrored report.Variable
 	Revision uint64
-	// Found is what a direct read showed, and Policy the item that was Stored.
+	// Found is what a direct read showed. Policy is the variable's policy, if Found is Stored.
 	Found  Finding
 	Policy string
 }
@@ -85,7 +85,7 @@ const (
 	Deleting
 )
 
-// Compare takes the variables that Nomad listed at index, and all the mirror's entries.
+// Compare finds the differences between the variables that Nomad listed at index and all the mirror's entries.
 func Compare(cluster keys.Cluster, listed []nomad.Variable, index uint64, entries []store.Entry) Round {
 	r := Round{Index: index, Namespaces: map[string]*Namespace{}}
 	unlisted := make(map[string]Variable, len(entries))

@@ -41,7 +41,8 @@ type Plan struct {
 func Decide(r Round, last Progress, now time.Time) Plan {
 	p := Plan{Complete: true, Stalled: map[string][]change.Change{}, Progress: Progress{}}
 	for _, v := range r.Lost {
-		// The mark cannot wait for any change: Nomad's index soon passes the old ones, and hides the loss.
+		// A lost variable is marked as orphaned at once, whatever change is open:
+		// Nomad's index soon passes the old ones, and hides the loss.
 		if !v.Mirrored.Orphaned {
 			p.Writes = append(p.Writes, v.orphan())
 		}
@@ -105,7 +106,8 @@ func (n *Namespace) has(findings ...Finding) bool {
 	return slices.ContainsFunc(n.Variables, func(v Variable) bool { return slices.Contains(findings, v.Found) })
 }
 
-// hasUnreadable leaves out a hidden variable that no change can have written, so that it holds up no other.
+// hasUnreadable says whether some variable could not be read. A hidden variable that no
+// change can have written does not count, so that it holds up no other.
 func (n *Namespace) hasUnreadable() bool {
 	return n.has(Failed, Denied) || slices.ContainsFunc(n.Variables, func(v Variable) bool { return v.Found == Hidden && n.changedSince(v) })
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// ID is that of the policy which a node makes of these rules. No stored policy has it.
+// ID is the ID of the policy in which a node enforces these rules. No stored policy has it.
 const ID = "store:netreap-ports"
 
 // Workload is an allocation.
@@ -21,8 +21,8 @@ type Workload struct {
 	workload.Exposure
 }
 
-// Resolve has, for each rule with port labels, one for each set of labels that it selects and that has such a port.
-// Allocations with the same labels cannot be told apart, so they share their ports.
+// Resolve turns port labels into numbers. For each rule with port labels, it returns one rule for each selected set of labels
+// that has such a port. Allocations with the same labels cannot be told apart, so they share their ports.
 func Resolve(rules policy.Rules, workloads []Workload, agent policy.Agent) (resolved policy.Rules) {
 	var bySet map[string][]Workload
 	var sets [][]string

@@ -45,7 +45,7 @@ type Datapath struct {
 	troubles map[uint16]trouble
 }
 
-// trouble is an endpoint's, since it was last seen in good order.
+// trouble is what has been wrong with an endpoint since it was last seen in good order.
 type trouble struct {
 	// busy is since when it has been at revision. failed and noEnvoy are zero if that has not happened.
 	busy, failed, noEnvoy time.Time
@@ -54,7 +54,8 @@ type trouble struct {
 	failure string
 }
 
-// Judge takes the looks in their order.
+// Judge returns the faults that a look shows. It must get the looks in order,
+// since a fault depends on how long a trouble has lasted.
 func (d *Datapath) Judge(look Look) []report.Fault {
 	faults := slices.Concat(notEnforcing(look), cutOff(look))
 	troubles := map[uint16]trouble{}
@@ -91,7 +92,7 @@ func since(began, now time.Time, holds bool) time.Time {
 	return cmp.Or(began, now)
 }
 
-// explain gives no cause while the trouble may yet pass.
+// explain describes an endpoint's trouble. The cause is empty while the trouble may yet pass.
 func (d *Datapath) explain(now time.Time, e agent.Endpoint, busy bool, t *trouble) (cause, remedy string) {
 	lasts := func(began time.Time, limit time.Duration) bool { return !began.IsZero() && now.Sub(began) >= limit }
 	if lasts(t.noEnvoy, failingFor) {
@@ -157,7 +158,7 @@ func cutOff(look Look) (faults []report.Fault) {
 	return faults
 }
 
-// nameOf gives the job's name too, where the endpoint has its labels.
+// nameOf names an endpoint, with its job if it has that label.
 func nameOf(e agent.Endpoint) string {
 	switch job, _ := workload.JobOf(e.Labels); {
 	case job != "":

@@ -32,9 +32,10 @@ type Files struct {
 	// Listed is when the agent last listed its rules.
 	Listed time.Time
 
-	// had is the newest generations that the agent is known to have had, and overdue those that it was awaited for in vain.
+	// had is the newest generations that the agent is known to have had. overdue is those that it failed to load in time.
 	had, overdue policydir.Generations
-	// offset is the agent's revision less the count of files written, as it has been since offsetSince. That is zero if it is unknown.
+	// offset is the agent's revision minus the count of files written. It has had this
+	// value since offsetSince, which is zero if the offset is unknown.
 	offset      uint64
 	offsetSince time.Time
 	// trusted says that no import was queued when offset was taken.

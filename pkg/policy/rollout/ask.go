@@ -78,7 +78,7 @@ func (c Check) askOnce(ctx context.Context, patience time.Duration) (Answer, err
 	return Answer{}, errNoAnswer
 }
 
-// narrow turns the leader's word on the whole namespace into one on the policies in question.
+// narrow turns the leader's answer about the whole namespace into one about the policies in question.
 func (c Check) narrow(e Enforcement, mirrored bool) *Enforcement {
 	g := goal{keys: keysOf(c.Plan, "")}
 	e.Nodes = slices.Clone(e.Nodes)

@@ -7,7 +7,7 @@ import (
 	"github.com/netreap/netreap/pkg/report"
 )
 
-// NodeState is how far one node is.
+// NodeState says whether a node has caught up with the policies.
 type NodeState string
 
 // The states, as commands print them.
@@ -22,7 +22,7 @@ const (
 	Faulty NodeState = "faulty"
 )
 
-// Node is a node's report, with how far that shows it to be.
+// Node is a node's report, with the state that follows from it.
 type Node struct {
 	report.Node
 	State  NodeState `json:"state"`
@@ -31,7 +31,7 @@ type Node struct {
 	Revision uint64 `json:"revision"`
 }
 
-// Enforcement is how far all the nodes are.
+// Enforcement says which nodes have caught up with the policies.
 type Enforcement struct {
 	Complete  bool           `json:"complete"`
 	Enforcing int            `json:"enforcing"`

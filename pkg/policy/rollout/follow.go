@@ -17,8 +17,8 @@ import (
 type follower struct {
 	source ledger.Source
 	from   store.Store
-	// arrived says whether the source's entries have what was written. Once
-	// they do, every later state counts, until a full list: one follows a restore.
+	// arrived says whether the source's entries include what was written. Once they do, it is not asked again
+	// until the watch fails or lists everything anew, as it does after a restore of the store.
 	arrived func([]store.Entry) (bool, error)
 	entries map[string]store.Entry
 

@@ -23,7 +23,7 @@ type goal struct {
 	unmirrored bool
 }
 
-// keysOf gives nil for no plan.
+// keysOf returns the keys, under folder, of the policies that a plan is about. It returns nil for no plan.
 func keysOf(plan *catalog.Plan, folder string) map[string]bool {
 	if plan == nil {
 		return nil

@@ -31,7 +31,7 @@ const (
 	mostStates = 32
 )
 
-// Answer shows nothing of other namespaces. Its JSON, in gzip, in base64, is a stored format.
+// Answer is the leader's reply to one namespace, and shows nothing of the others. Its JSON, in gzip, in base64, is a stored format.
 type Answer struct {
 	// Asked is the index of the question that the leader had seen before it looked.
 	Asked uint64 `json:"asked"`
@@ -75,7 +75,7 @@ type mirrorState struct {
 	digests map[string]report.Digest
 }
 
-// Answer looks once for all the questions, which are their indexes by namespace.
+// Answer replies to all the questions from one read of the kvstore. asked has the index of each namespace's question.
 func (a *Answerer) Answer(ctx context.Context, asked map[string]uint64) (map[string]Answer, error) {
 	fleet, err := overview.Stores{KV: a.KV, Cluster: a.Cluster}.Fleet(ctx)
 	if err != nil {

@@ -32,7 +32,7 @@ type Check struct {
 	IgnoreSilent bool
 }
 
-// longestGap lies between two judgements, once a wait has lasted a few seconds.
+// longestGap is the pause between two judgements, once a wait has lasted a few seconds.
 const longestGap = time.Second
 
 // errReplaced ends a wait at once.
