@@ -1,6 +1,6 @@
 # The leader's work alone, for sites that run the system job with --role node so
 # that clients hold no right over the leader's keys. See docs/own-etcd.md.
-# netreap.nomad.hcl has much the same task, with its reasons: change the two together.
+# The task is much like that in netreap.nomad.hcl, whose comments explain it. Change the two together.
 
 variable "binary" {
   description = "Where netreap is installed on the clients. It runs under raw_exec."

@@ -47,7 +47,7 @@ job "netreap" {
   priority  = 100
   node_pool = "all"
 
-  # A restart changes nothing that is enforced. A release that never gets ready goes no further than the first nodes.
+  # A restart changes nothing that is enforced. The update stops at the first nodes that do not get ready.
   update {
     max_parallel     = var.max_parallel
     min_healthy_time = "5s"

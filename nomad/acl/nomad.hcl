@@ -4,8 +4,8 @@
 #   nomad acl policy apply -namespace default -job netreap-cluster netreap-cluster nomad.hcl
 
 namespace "*" {
-  # read-job is to read each allocation, with its job's meta. alloc-lifecycle is to have one replaced
-  # that has lost its network. It lets netreap stop any allocation; without it, netreap only reports.
+  # read-job lets netreap read each allocation and its job's meta. alloc-lifecycle lets it stop any
+  # allocation, so that Nomad replaces one that has lost its network. Without it, netreap only reports those.
   capabilities = ["read-job", "alloc-lifecycle"]
 
   # Only for --nomad-variables.
