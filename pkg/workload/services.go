@@ -2,6 +2,7 @@ package workload
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -153,11 +154,12 @@ func (j Job) variable(name string, g Group, task string, at Placement) string {
 }
 
 // metaValue finds an entry as Nomad's environment has it: by its key, and by that in upper case.
+// Keys are tried in order, so that two which differ only in case always give the same labels.
 func metaValue(meta map[string]string, key string) string {
 	value := meta[key]
-	for written, other := range meta {
+	for _, written := range slices.Sorted(maps.Keys(meta)) {
 		if value == "" && strings.ToUpper(written) == key {
-			value = other
+			value = meta[written]
 		}
 	}
 	return value

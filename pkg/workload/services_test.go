@@ -41,3 +41,10 @@ func TestServicesAreLabelsOnlyWhenAskedFor(t *testing.T) {
 	assert.Equal(t, append(own, "netreap:service.nomad/web=true"), on.Labels)
 	assert.Len(t, on.LeftOut, 1)
 }
+
+func TestMetaKeysThatDifferInCaseAlwaysGiveTheSameServiceLabel(t *testing.T) {
+	job := Job{ID: "shop", Meta: map[string]string{"tier": "a", "Tier": "b"}, TaskGroups: []Group{{Name: "web", Services: []Service{{Name: "${NOMAD_META_TIER}"}}}}}
+	for range 200 {
+		require.Equal(t, []string{KeyServicePrefix + "b"}, job.ServiceKeys("web", Placement{}))
+	}
+}
