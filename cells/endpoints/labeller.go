@@ -51,6 +51,11 @@ func (l *Labeller) Grant(ctx context.Context, allocationID string) (Grant, error
 	if err != nil {
 		return Grant{}, err
 	}
+	return l.admit(ctx, allocationID, allocation, result)
+}
+
+// admit waits until the agent has the policies that those labels need. Labels that came sooner would leave the workload open.
+func (l *Labeller) admit(ctx context.Context, allocationID string, allocation nomadapi.Allocation, result workload.Result) (Grant, error) {
 	if err := l.policies.AwaitReady(ctx); err != nil {
 		return Grant{}, err
 	}
@@ -63,6 +68,7 @@ func (l *Labeller) Grant(ctx context.Context, allocationID string) (Grant, error
 	return Grant{Allocation: allocation, Labels: result.Labels}, nil
 }
 
+// derive works out an allocation's labels, and hands its job's own policy to the node.
 func (l *Labeller) derive(ctx context.Context, allocationID string) (nomadapi.Allocation, workload.Result, error) {
 	allocation, err := l.node.Allocation(ctx, allocationID)
 	if err != nil {
@@ -76,9 +82,11 @@ func (l *Labeller) derive(ctx context.Context, allocationID string) (nomadapi.Al
 		Filter: run.Filter, ShareRuns: l.config.ShareRunIdentity, Services: !run.Features.NoServices, Placement: allocation.Placement(), JobPolicies: run.JobPolicies.On(),
 	}
 	result, err := workload.Labels(allocation.Job, allocation.TaskGroup, options)
-	if _, has, _ := allocation.Job.OwnPolicy(allocation.TaskGroup); has && !options.JobPolicies {
-		l.log.Warn("A job has the meta "+workload.MetaPolicy+", which is not enforced without --job-policies", "namespace", allocation.Namespace, "job", allocation.Job.ID)
-	} else if has && err == nil {
+	if !options.JobPolicies {
+		if _, has, _ := allocation.Job.OwnPolicy(allocation.TaskGroup); has {
+			l.log.Warn("A job has the meta "+workload.MetaPolicy+", which is not enforced without --job-policies", "namespace", allocation.Namespace, "job", allocation.Job.ID)
+		}
+	} else if err == nil && workload.PolicyHash(result.Labels) != "" {
 		err = l.policies.OwnPolicy(allocation, result.Labels, run, options)
 	}
 	return allocation, result, err
@@ -86,19 +94,19 @@ func (l *Labeller) derive(ctx context.Context, allocationID string) (nomadapi.Al
 
 // label makes one endpoint's labels right. seen may be out of date.
 func (l *Labeller) label(ctx context.Context, seen agentapi.Endpoint) error {
-	_, want, err := l.derive(ctx, seen.ContainerID)
+	allocation, want, err := l.derive(ctx, seen.ContainerID)
 	switch {
 	case errors.Is(err, nomadapi.ErrNotFound) && workload.Foreign(seen.Labels):
-		// Another runtime's, with an ID of the same form.
+		// The endpoint belongs to another runtime, whose container IDs look like Nomad's.
 		return nil
 	case err != nil || workload.Matches(want.Labels, seen.Labels, seen.Ignored):
 		return err
 	}
 	if !l.policies.Ready() {
-		// Grant waits for longer than it takes to be reported.
+		// The wait below can outlast unlabelledGrace, so the fault needs its cause now.
 		l.noteOutcome(seen.ContainerID, errNoPolicies)
 	}
-	grant, err := l.Grant(ctx, seen.ContainerID)
+	grant, err := l.admit(ctx, seen.ContainerID, allocation, want)
 	if err != nil && !l.policies.Ready() {
 		return fmt.Errorf("%w: %w", errNoPolicies, err)
 	} else if err != nil {
@@ -124,7 +132,7 @@ func (l *Labeller) noteOutcome(allocationID string, err error) {
 	}
 }
 
-// lastFailures also forgets those of the allocations that are gone.
+// lastFailures returns the failures by allocation, and forgets those of the allocations that are gone.
 func (l *Labeller) lastFailures(exists func(allocationID string) bool) map[string]error {
 	l.failures.mu.Lock()
 	defer l.failures.mu.Unlock()
@@ -143,7 +151,8 @@ func (l *Labeller) settled(ctx context.Context, seen agentapi.Endpoint, grant Gr
 	return now.ContainerID != seen.ContainerID || now.Leaving() || workload.Matches(grant.Labels, now.Labels, now.Ignored), nil
 }
 
-// gone fails while the agent restores its endpoints, since it denies knowing those that it has not reached.
+// gone checks a 404 against the agent's list. It fails while the agent restores its endpoints,
+// since the agent also answers 404 for those that it has not restored yet.
 func (l *Labeller) gone(ctx context.Context, seen agentapi.Endpoint) (bool, error) {
 	all, err := l.client.RestoredEndpoints(ctx)
 	if agentapi.Restoring(all) || slices.ContainsFunc(all, func(e agentapi.Endpoint) bool { return e.ContainerID == seen.ContainerID }) {
