@@ -48,7 +48,7 @@ func askOnce(ctx context.Context, operator http.RoundTripper, allocation string,
 	// The margin lets the operator's own reason arrive.
 	ctx, cancel := context.WithTimeout(ctx, max(wait, grant.OneTry)+250*time.Millisecond)
 	defer cancel()
-	status, header, body, err := getWithHeader(ctx, operator, grant.Path+url.PathEscape(allocation)+"?"+url.Values{grant.Wait: {wait.String()}}.Encode())
+	status, header, body, err := get(ctx, operator, grant.Path+url.PathEscape(allocation)+"?"+url.Values{grant.Wait: {wait.String()}}.Encode())
 	switch {
 	case err != nil:
 		return given, err
@@ -71,12 +71,7 @@ func unixTransport(socket string) *http.Transport {
 	}}
 }
 
-func get(ctx context.Context, server http.RoundTripper, path string) (int, []byte, error) {
-	status, _, body, err := getWithHeader(ctx, server, path)
-	return status, body, err
-}
-
-func getWithHeader(ctx context.Context, server http.RoundTripper, path string) (int, http.Header, []byte, error) {
+func get(ctx context.Context, server http.RoundTripper, path string) (int, http.Header, []byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+path, nil)
 	if err != nil {
 		return 0, nil, nil, err

@@ -33,7 +33,7 @@ type birth struct {
 	config config
 	cilium delegate
 	agent  http.RoundTripper
-	// early is the grant that was asked for while cilium-cni started, of the agent's run earlyRun.
+	// early returns the grant that is asked for while cilium-cni starts. earlyRun is the agent's run at that time.
 	early    func() (grant.Grant, error)
 	earlyRun time.Time
 
@@ -52,8 +52,8 @@ func newBirth(ctx context.Context, config config, cilium delegate) *birth {
 
 func (b *birth) allocation() string { return b.cilium.env.get("CNI_CONTAINERID") }
 
-// namespace is the allocation's. With no operator it is what Nomad passes, from 1.9. A job can change that,
-// which gives it no more than a dns block would.
+// namespace is the allocation's namespace in Nomad. Without a grant it comes from CNI_ARGS, where Nomad 1.9 and later put it.
+// A job can forge that, but gains only a DNS search domain, which a dns block could give it too.
 func (b *birth) namespace() string {
 	if given := b.granted.Load(); given != nil {
 		return given.Namespace
@@ -142,7 +142,8 @@ func (b *birth) createLabelled(request *http.Request, plain []byte, given grant.
 	return response, err
 }
 
-// lacksIdentity waits for the endpoint to show. In any other state it has its identity, and is only slow to build.
+// lacksIdentity waits until the agent has the endpoint, and says whether that is waiting for its identity.
+// In any other state it has its identity, and is only slow to build.
 func (b *birth) lacksIdentity(ctx context.Context) bool {
 	state := b.endpointState(ctx)
 	for ; state == "" && ctx.Err() == nil; state = b.endpointState(ctx) {
@@ -164,14 +165,14 @@ func (b *birth) awaitUndo(ctx context.Context) {
 func (b *birth) endpointState(ctx context.Context) string {
 	var endpoint struct{ Status struct{ State string } }
 	attachment := b.allocation() + ":" + b.cilium.env.get("CNI_IFNAME")
-	_, body, err := get(ctx, b.agent, endpointsPath+"cni-attachment-id:"+url.PathEscape(attachment))
+	_, _, body, err := get(ctx, b.agent, endpointsPath+"cni-attachment-id:"+url.PathEscape(attachment))
 	if err != nil || json.Unmarshal(body, &endpoint) != nil {
 		return ""
 	}
 	return endpoint.Status.State
 }
 
-// withGrant keeps every other field as it is, whatever release of Cilium wrote it.
+// withGrant adds the grant to cilium-cni's request. It keeps every other field as it is, whatever release of Cilium wrote it.
 func withGrant(plain []byte, given grant.Grant) ([]byte, error) {
 	var fields map[string]json.RawMessage
 	added, err := json.Marshal(struct {
@@ -191,7 +192,7 @@ func withBody(ctx context.Context, request *http.Request, body []byte) *http.Req
 	return request
 }
 
-// refusesAllLabels leaves the response readable.
+// refusesAllLabels says whether the agent's filter has left the endpoint no label. The response's body stays readable.
 func refusesAllLabels(response *http.Response) bool {
 	if response.StatusCode != http.StatusBadRequest {
 		return false

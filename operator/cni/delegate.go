@@ -39,7 +39,7 @@ type delegate struct {
 	arguments string
 }
 
-// newDelegate fills in what it can, also with an error.
+// newDelegate reads the configuration and finds the plugin. Even with an error it fills in what it can, which is enough for CHECK.
 func newDelegate(self string, env environment, stdin io.Reader, stderr io.Writer) (d delegate, err error) {
 	// A job sets CNI arguments, and cilium-cni would take an endpoint's name from them.
 	d = delegate{env: append(slices.Clone(env), "CNI_ARGS="), stderr: stderr, arguments: env.get("CNI_ARGS")}

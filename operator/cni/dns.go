@@ -47,7 +47,7 @@ func withResolver(ctx context.Context, result []byte, config config, cilium dele
 			dns.Nameservers = append(dns.Nameservers, host.String())
 		}
 	}
-	// Texts and messages that were just decoded always marshal.
+	// Strings, and JSON that was just decoded, always marshal.
 	fields["dns"], _ = json.Marshal(dns)
 	result, _ = json.Marshal(fields)
 	return result

@@ -1,6 +1,6 @@
 // Command netreap-cni is a CNI plugin that stands in front of cilium-cni, so
-// that an allocation's endpoint is born with its labels. It starts once an
-// allocation, under Nomad's one CNI lock, and so links almost nothing.
+// that an allocation's endpoint is created with its labels. It runs for each
+// allocation under Nomad's one CNI lock, so it imports almost nothing, to start quickly.
 package main
 
 import (

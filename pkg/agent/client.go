@@ -118,3 +118,21 @@ func get[T any](ctx context.Context, c *Client, path string) (T, error) {
 	err := c.do(ctx, http.MethodGet, path, nil, func(r io.Reader) error { return json.NewDecoder(r).Decode(&value) })
 	return value, err
 }
+
+// getEach decodes an answer that is a JSON array one element at a time, since the whole can be far larger than what is kept of it.
+func getEach[T any](ctx context.Context, c *Client, path string, visit func(T)) error {
+	return c.do(ctx, http.MethodGet, path, nil, func(r io.Reader) error {
+		decoder := json.NewDecoder(r)
+		if _, err := decoder.Token(); err != nil {
+			return err
+		}
+		for decoder.More() {
+			var element T
+			if err := decoder.Decode(&element); err != nil {
+				return err
+			}
+			visit(element)
+		}
+		return nil
+	})
+}

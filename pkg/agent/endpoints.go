@@ -4,12 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/netreap/netreap/pkg/policy"
 )
 
 // Endpoint is one of the agent's endpoints.
@@ -124,26 +125,12 @@ func (a endpointAnswer) endpoint() Endpoint {
 func (e Endpoint) Leaving() bool { return e.State == "disconnecting" || e.State == "disconnected" }
 
 // IsHost says whether it is the node's own endpoint.
-func (e Endpoint) IsHost() bool { return slices.Contains(e.Labels, "reserved:host") }
+func (e Endpoint) IsHost() bool { return slices.Contains(e.Labels, policy.LabelHost) }
 
 // Endpoints lists every endpoint.
 func (c *Client) Endpoints(ctx context.Context) ([]Endpoint, error) {
 	var endpoints []Endpoint
-	// One at a time: the whole answer is far larger than what is kept of it.
-	err := c.do(ctx, http.MethodGet, "/endpoint", nil, func(r io.Reader) error {
-		decoder := json.NewDecoder(r)
-		if _, err := decoder.Token(); err != nil {
-			return err
-		}
-		for decoder.More() {
-			var answer endpointAnswer
-			if err := decoder.Decode(&answer); err != nil {
-				return err
-			}
-			endpoints = append(endpoints, answer.endpoint())
-		}
-		return nil
-	})
+	err := getEach(ctx, c, "/endpoint", func(answer endpointAnswer) { endpoints = append(endpoints, answer.endpoint()) })
 	if err != nil && !IsNotFound(err) {
 		return nil, err
 	}
@@ -153,7 +140,7 @@ func (c *Client) Endpoints(ctx context.Context) ([]Endpoint, error) {
 // ErrStarting is an agent that already answers, and has yet to restore its endpoints.
 var ErrStarting = errors.New("the agent is starting, and does not list its endpoints yet")
 
-// RestoredEndpoints is Endpoints for a caller that takes one that is not listed for gone.
+// RestoredEndpoints is Endpoints for a caller that treats an endpoint as gone if it is not listed.
 // Every agent has an endpoint for its host, so a list without that is ErrStarting.
 func (c *Client) RestoredEndpoints(ctx context.Context) ([]Endpoint, error) {
 	endpoints, err := c.Endpoints(ctx)
@@ -187,7 +174,7 @@ func (c *Client) SetLabels(ctx context.Context, e Endpoint, labels []string) err
 	body, err := json.Marshal(struct {
 		Labels []string `json:"labels"`
 		State  string   `json:"state"`
-	}{labels, "waiting-for-identity"})
+	}{labels, StateWaitingForIdentity})
 	if err != nil {
 		return err
 	}

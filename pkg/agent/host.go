@@ -27,7 +27,7 @@ func (c *Client) HostEndpoint(ctx context.Context) (Endpoint, error) {
 	if err != nil {
 		return Endpoint{}, err
 	}
-	at := slices.IndexFunc(all, func(e Endpoint) bool { return slices.Contains(e.Labels, policy.LabelHost) })
+	at := slices.IndexFunc(all, Endpoint.IsHost)
 	if at < 0 {
 		return Endpoint{}, fmt.Errorf("the agent has no endpoint with the label %s", policy.LabelHost)
 	}

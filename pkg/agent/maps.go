@@ -2,8 +2,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
-	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -34,26 +32,15 @@ type Identity struct {
 func (c *Client) Identities(ctx context.Context) (all []Identity, err error) {
 	// Below these are the reserved identities, and above them those of address ranges and nodes.
 	const first, last = 100, 1<<24 - 1
-	err = c.do(ctx, http.MethodGet, "/identity", nil, func(r io.Reader) error {
-		decoder := json.NewDecoder(r)
-		if _, err := decoder.Token(); err != nil {
-			return err
+	err = getEach(ctx, c, "/identity", func(identity Identity) {
+		if identity.ID < first || identity.ID > last {
+			return
 		}
-		for decoder.More() {
-			var identity Identity
-			if err := decoder.Decode(&identity); err != nil {
-				return err
-			}
-			if identity.ID < first || identity.ID > last {
-				continue
-			}
-			for i, label := range identity.Labels {
-				identity.Labels[i] = unique.Make(label).Value()
-			}
-			slices.Sort(identity.Labels)
-			all = append(all, identity)
+		for i, label := range identity.Labels {
+			identity.Labels[i] = unique.Make(label).Value()
 		}
-		return nil
+		slices.Sort(identity.Labels)
+		all = append(all, identity)
 	})
 	slices.SortFunc(all, func(a, b Identity) int { return int(a.ID) - int(b.ID) })
 	return all, err

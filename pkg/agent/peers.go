@@ -2,10 +2,7 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"net/netip"
 )
 
@@ -17,27 +14,18 @@ func (c *Client) IdentityLabels(ctx context.Context, number uint32) ([]string, e
 	return identity.Labels, err
 }
 
-// IdentitiesAt gives those of the wanted addresses that have one of their own. The agent lists every address of the cluster for it.
+// IdentitiesAt gives the identity of each wanted address that has its own entry in the agent's IP cache.
+// It is heavy: the agent lists every address of the cluster.
 func (c *Client) IdentitiesAt(ctx context.Context, wanted map[netip.Addr]bool) (map[netip.Addr]uint32, error) {
+	type entry struct {
+		CIDR     string `json:"cidr"`
+		Identity uint32 `json:"identity"`
+	}
 	found := map[netip.Addr]uint32{}
-	err := c.do(ctx, http.MethodGet, "/ip", nil, func(r io.Reader) error {
-		decoder := json.NewDecoder(r)
-		if _, err := decoder.Token(); err != nil {
-			return err
+	err := getEach(ctx, c, "/ip", func(e entry) {
+		if prefix, err := netip.ParsePrefix(e.CIDR); err == nil && prefix.IsSingleIP() && wanted[prefix.Addr()] {
+			found[prefix.Addr()] = e.Identity
 		}
-		for decoder.More() {
-			var entry struct {
-				CIDR     string `json:"cidr"`
-				Identity uint32 `json:"identity"`
-			}
-			if err := decoder.Decode(&entry); err != nil {
-				return err
-			}
-			if prefix, err := netip.ParsePrefix(entry.CIDR); err == nil && prefix.IsSingleIP() && wanted[prefix.Addr()] {
-				found[prefix.Addr()] = entry.Identity
-			}
-		}
-		return nil
 	})
 	return found, err
 }

@@ -17,11 +17,11 @@ const (
 	patience = 10 * time.Second
 )
 
-// ErrOverdue is Poll's error for what does not come.
+// ErrOverdue is in Poll's error when it has waited too long.
 var ErrOverdue = errors.New("after " + patience.String())
 
-// Poll asks until nothing is awaited, and fails with what is if that takes too
-// long. An answer may cost the agent much, so the pause follows its cost.
+// Poll calls ask until that names nothing to wait for. If this takes too long, the error says what
+// is still awaited. An answer may cost the agent much, so a slow one lengthens the next pause.
 func Poll(ctx context.Context, ask func() (awaited string, err error)) error {
 	start := time.Now()
 	for gap := firstPoll; pause.For(ctx, gap); {

@@ -40,7 +40,7 @@ func (c *Client) Frontends(ctx context.Context) (map[Frontend][]netip.AddrPort, 
 		} `json:"spec"`
 	}](ctx, c, "/service")
 	address := func(p place) netip.AddrPort {
-		ip, _ := netip.ParseAddr(p.IP) // One of another cluster has a suffix, and is none of ours.
+		ip, _ := netip.ParseAddr(p.IP) // An address in another cluster has a suffix and does not parse, but is never netreap's.
 		return netip.AddrPortFrom(ip, p.Port)
 	}
 	frontends := make(map[Frontend][]netip.AddrPort, len(services))

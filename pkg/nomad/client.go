@@ -48,7 +48,7 @@ func NewClientFor(config *api.Config, tokenFile string) (*Client, error) {
 // UsesSocket says whether Nomad is reached through a task's API socket, where it sets no limit on connections.
 func (c *Client) UsesSocket() bool { return c.socket }
 
-// token is empty where the client's own counts.
+// token reads the token file. Without one it is empty, and the request uses the token that the client was made with.
 func (c *Client) token() (string, error) {
 	if c.tokenFile == "" {
 		return "", nil
@@ -85,7 +85,7 @@ func read[T any](ctx context.Context, c *Client, path, absent string, options ap
 
 // CheckNode returns nil if Nomad knows the node, in whatever state.
 func (c *Client) CheckNode(ctx context.Context, id string) error {
-	_, _, err := read[struct{}](ctx, c, "/v1/node/"+url.PathEscape(id), "node not found", api.QueryOptions{})
+	_, _, err := readNode[struct{}](ctx, c, id, api.QueryOptions{})
 	return err
 }
 

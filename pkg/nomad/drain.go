@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
@@ -29,7 +28,7 @@ func (c *Client) MayRun(ctx context.Context, nodeID string) ([]Allocation, error
 type Drain struct {
 	// Done says that a drain has left it with nothing to run, and that it can get nothing new.
 	Done bool
-	// index is the node's when it was found so. That must change before it can get an allocation.
+	// index is the node's ModifyIndex at that look. The node gets no new allocation until that changes.
 	index uint64
 }
 
@@ -38,11 +37,11 @@ type Drain struct {
 // A node that is down may never have heard of its drain, and Nomad in time forgets what it runs.
 // So such a node, or a purged one, is drained only if it was found so while it was still in touch.
 func (c *Client) Drain(ctx context.Context, nodeID string, last Drain) (Drain, error) {
-	node, _, err := read[struct {
+	node, _, err := readNode[struct {
 		Status, SchedulingEligibility string
 		LastDrain                     *struct{}
 		ModifyIndex                   uint64
-	}](ctx, c, "/v1/node/"+url.PathEscape(nodeID), "node not found", api.QueryOptions{})
+	}](ctx, c, nodeID, api.QueryOptions{})
 	switch {
 	case errors.Is(err, ErrNotFound):
 		return last, nil

@@ -68,10 +68,9 @@ func (a Allocation) Abandoned() bool {
 	return false
 }
 
-// NodeAllocations lists those that the token may see. It is heavy: Nomad sends each with its job.
+// NodeAllocations lists the node's allocations that the token may see. It is heavy: Nomad sends each with its job.
 func (c *Client) NodeAllocations(ctx context.Context, nodeID string) ([]Allocation, error) {
-	list, _, err := read[[]Allocation](ctx, c, "/v1/node/"+url.PathEscape(nodeID)+"/allocations", "", api.QueryOptions{})
-	return list, err
+	return c.AllocationsIn(ctx, "", nodeID)
 }
 
 // Stop is `nomad alloc stop`: Nomad stops the allocation, if it runs, and evaluates its job. It takes the right alloc-lifecycle.
@@ -95,9 +94,9 @@ func (c *Client) Stop(ctx context.Context, a Allocation) error {
 // Attributes are what a Nomad client has found out about its machine.
 type Attributes map[string]string
 
-// Attributes reads a node's.
+// Attributes reads a node's attributes.
 func (c *Client) Attributes(ctx context.Context, nodeID string) (Attributes, error) {
-	node, _, err := read[struct{ Attributes Attributes }](ctx, c, "/v1/node/"+url.PathEscape(nodeID), "node not found", api.QueryOptions{})
+	node, _, err := readNode[struct{ Attributes Attributes }](ctx, c, nodeID, api.QueryOptions{})
 	return node.Attributes, err
 }
 

@@ -3,7 +3,6 @@ package nomad
 import (
 	"context"
 	"errors"
-	"net/url"
 	"os"
 	"slices"
 
@@ -67,9 +66,9 @@ func (c *Client) LocalCNIFolders(ctx context.Context) (CNIFolders, error) {
 
 // NetworkModes lists the modes that a node offers to jobs, such as "cni/cilium".
 func (c *Client) NetworkModes(ctx context.Context, nodeID string) (modes []string, err error) {
-	node, _, err := read[struct {
+	node, _, err := readNode[struct {
 		NodeResources struct{ Networks []struct{ Mode string } }
-	}](ctx, c, "/v1/node/"+url.PathEscape(nodeID), "node not found", api.QueryOptions{})
+	}](ctx, c, nodeID, api.QueryOptions{})
 	for _, network := range node.NodeResources.Networks {
 		modes = append(modes, network.Mode)
 	}
@@ -107,9 +106,9 @@ func (c *Client) LocalSetup(ctx context.Context) (setup ClientSetup, err error) 
 	if err != nil {
 		return setup, err
 	}
-	node, _, err := read[struct {
+	node, _, err := readNode[struct {
 		Drivers map[string]struct{ Healthy bool }
-	}](ctx, c, "/v1/node/"+url.PathEscape(self.Stats.Client.NodeID), "node not found", api.QueryOptions{})
+	}](ctx, c, self.Stats.Client.NodeID, api.QueryOptions{})
 	if err != nil {
 		return setup, err
 	}

@@ -9,14 +9,10 @@ import (
 
 // NodeAllocationsAfter is NodeAllocations once one of them has changed since index, with the next index.
 func (c *Client) NodeAllocationsAfter(ctx context.Context, nodeID string, index uint64) ([]Allocation, uint64, error) {
-	options := api.QueryOptions{WaitIndex: index}
-	if index > 0 {
-		options.WaitTime = longestWait
-	}
-	return read[[]Allocation](ctx, c, "/v1/node/"+url.PathEscape(nodeID)+"/allocations", "", options)
+	return read[[]Allocation](ctx, c, "/v1/node/"+url.PathEscape(nodeID)+"/allocations", "", blockAfter(index))
 }
 
-// AllocationsIn is NodeAllocations for a node of any region. With none, it is this client's.
+// AllocationsIn is NodeAllocations for a node of any region. An empty region is this client's own.
 func (c *Client) AllocationsIn(ctx context.Context, region, nodeID string) ([]Allocation, error) {
 	list, _, err := read[[]Allocation](ctx, c, "/v1/node/"+url.PathEscape(nodeID)+"/allocations", "", api.QueryOptions{Region: region})
 	return list, err
