@@ -44,7 +44,7 @@ type Run struct {
 }
 
 // Agent holds the newest Run, but only while this operator owns the node.
-// With --role cluster there is one, made of the flags.
+// With --role cluster there is no agent, and it holds one Run that is made of the flags.
 type Agent struct {
 	latest.Value[Run]
 
@@ -106,7 +106,7 @@ func (a *Agent) Live(run agent.Run) bool {
 	return err == nil && now == run
 }
 
-// follow paces itself: a back-off would leave a restarted agent without rules for longer.
+// follow publishes each run of the agent. It polls at a fixed pace, since a back-off would leave a restarted agent without rules for longer.
 func (a *Agent) follow(ctx context.Context, health cell.Health) error {
 	var hurryUntil time.Time
 	for {

@@ -49,7 +49,7 @@ func newDuty(config policy.Config, stores *kvstore.Stores, log *slog.Logger) lea
 				from = connection.KV
 			}
 			watches.Go(func() {
-				// Whatever keeps a source from being read is reported by those who enforce it, and the checkpoint makes up for the pause.
+				// A failure is logged only for debugging: the nodes report a source that cannot be read, and the next try catches up from the checkpoint.
 				for err := observe(ctx, term, source, from); pause.For(ctx, retryInterval); err = observe(ctx, term, source, from) {
 					log.Debug("Cannot log the writes to a source", "source", source.Name, "error", err)
 				}
@@ -65,7 +65,7 @@ func observe(ctx context.Context, term *leader.Term, source ledger.Source, from 
 	key := ring.Folder + "checkpoint-" + source.Name
 	var saved changelog.Checkpoint
 	if entry, err := term.Get(ctx, key); err == nil {
-		_ = json.Unmarshal(entry.Value, &saved) // With none, the log starts now.
+		_ = json.Unmarshal(entry.Value, &saved) // Without a readable checkpoint, the log starts now.
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return err
 	}

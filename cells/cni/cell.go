@@ -1,4 +1,4 @@
-// Package cni tells netreap-cni which labels an endpoint is to be born with.
+// Package cni tells netreap-cni which labels to create an endpoint with.
 package cni
 
 import (

@@ -39,7 +39,7 @@ func (u *inUse) release(endpoint uint16) {
 	u.publish()
 }
 
-// withdraw makes the report say nothing, so that the leader asks Nomad.
+// withdraw takes the list out of the report, so that the leader asks Nomad what runs here. An empty list would say that nothing does.
 func (u *inUse) withdraw() {
 	u.byEndpoint = nil
 	u.publish()

@@ -68,7 +68,7 @@ func (o *operations) start(ctx context.Context, e *Endpoint) {
 	}()
 }
 
-// outcome does not wait past deadline.
+// outcome returns the result of the endpoint's attempt, or errUnderWay if that has not ended by deadline.
 func (o *operations) outcome(id uint16, deadline time.Time) error {
 	a := o.underWay[id]
 	select {

@@ -17,7 +17,7 @@ type Endpoint struct {
 	// Status is Done once it has its allocation's labels.
 	Status reconciler.Status
 
-	// metaChanges is its allocation's count when Status was last set to pending.
+	// metaChanges is its allocation's MetaChanges at the time that Status was last set to pending.
 	metaChanges int
 }
 

@@ -119,8 +119,8 @@ func (u *unlabelled) name(id string) string {
 	return fmt.Sprintf("allocation %.8s", id)
 }
 
-// whyUnlabelled is empty for an endpoint that is in order. failure is that of the last
-// attempt to label it. Its text can change from one attempt to the next, so the log has that.
+// whyUnlabelled gives no cause for an endpoint that is in order. failure is the error of the last
+// attempt to label it. A fault's text must not change from one attempt to the next, so most errors are left to the log.
 func whyUnlabelled(e agentapi.Endpoint, failure error) (cause, remedy string) {
 	isInit := slices.Contains(e.Labels, workload.LabelInit)
 	state := "it keeps labels that are out of date: "
@@ -149,7 +149,8 @@ func whyUnlabelled(e agentapi.Endpoint, failure error) (cause, remedy string) {
 	return state + "the operator has not been able to read it from Nomad and label it", "see the operator's log, and run `netreap doctor` on the node"
 }
 
-// ignoredPolicy finds an allocation whose author takes it to be closed, while the operator runs without --job-policies.
+// ignoredPolicy gives a fault for an allocation whose job has its own policy while the operator runs without --job-policies.
+// The job's author would believe that the policy protects it.
 func (l *Labeller) ignoredPolicy(allocationID string) (report.Fault, bool) {
 	run, running, _ := l.agent.Get()
 	allocation, known := l.node.Known(allocationID)

@@ -27,8 +27,8 @@ import (
 
 const (
 	resyncInterval = 15 * time.Second
-	// blindInterval is the resync where the state directory cannot be watched.
-	// The agent's limit on lists starts at one a second.
+	// blindInterval replaces resyncInterval where the state directory cannot be watched.
+	// It is no shorter because the agent's rate limit for listing endpoints starts at one a second.
 	blindInterval = time.Second
 )
 

@@ -82,7 +82,7 @@ type Flows struct {
 	pace     record.Pace
 	// loaded says that the recorder has what an earlier operator stored.
 	loaded bool
-	// heard is when Hubble was last listened to, while it is not.
+	// heard is when the stream from Hubble ended. It is zero while a stream is open, and before the first.
 	heard    time.Time
 	problems [parts]problem
 
@@ -150,7 +150,7 @@ func (f *Flows) keepTime(ctx context.Context, _ cell.Health) error {
 	}
 }
 
-// awaitEndpoints is false if ctx ends before the agent has listed them.
+// awaitEndpoints waits until the agent has listed its endpoints. It returns false if ctx ends first.
 func (f *Flows) awaitEndpoints(ctx context.Context) bool {
 	_, listed := f.in.Endpoints.Initialized(f.in.DB.ReadTxn())
 	select {
@@ -218,7 +218,7 @@ type Stats struct {
 	Bytes                int64
 }
 
-// Stats is false unless this is a node with --flows.
+// Stats returns the present figures, or false unless this is a node with --flows.
 func (f *Flows) Stats() (s Stats, on bool) {
 	if f.recorder == nil {
 		return s, false

@@ -75,7 +75,7 @@ func (f *Flows) read(ctx context.Context, stream *hubble.Stream) error {
 	}
 }
 
-// see leaves out the node's own traffic.
+// see hands a sighting to the recorder, unless its end on this node is no endpoint, as with the node's own traffic.
 func (f *Flows) see(s record.Sighting) {
 	if s.Side == flow.Egress && !s.From.IsEndpoint() || s.Side == flow.Ingress && !s.To.IsEndpoint() {
 		return
@@ -91,7 +91,8 @@ func (f *Flows) see(s record.Sighting) {
 // partiesKept is far shorter than it takes the cluster to free an identity and use its number again.
 const partiesKept = time.Minute
 
-// parties knows who has each identity. The identity is what a policy judged, where Hubble's own labels may be those of the address.
+// parties caches the labels of each identity. The labels in Hubble's events are not used:
+// they may be those of the address, whereas a policy judges the packet's identity.
 type parties struct {
 	client *agent.Client
 	known  map[uint32]*record.Party

@@ -25,7 +25,7 @@ const (
 
 var errCrowded = errors.New("the kvstore is over half of its quota")
 
-// keepStored runs until ctx ends. If life has ended too, the operator is stopping.
+// keepStored writes the records whenever they are due, until ctx ends. If life has ended too, the operator is stopping, and it writes once more.
 func (f *Flows) keepStored(life, ctx context.Context, stores kvstore.Connection, health cell.Health) error {
 	err := f.storeAsDue(ctx, stores, health)
 	switch {
@@ -104,7 +104,7 @@ func (f *Flows) load(ctx context.Context, stores kvstore.Connection, began time.
 	return nil
 }
 
-// plan finds the node's share. It fails while the rest of the kvstore's room should be left to policies and identities.
+// plan reads the node's share of the kvstore. It fails while the kvstore is over half full, to leave the rest to policies and identities.
 func (f *Flows) plan(ctx context.Context, stores kvstore.Connection) error {
 	plan, err := flow.ReadPlan(ctx, stores.KV, flow.Keys(stores.Cluster))
 	if err != nil {

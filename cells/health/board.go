@@ -10,7 +10,7 @@ import (
 	"github.com/cilium/statedb"
 )
 
-// Status is the last word of one job.
+// Status is what one job last reported.
 type Status struct {
 	Name    string    `json:"name"`
 	OK      bool      `json:"ok"`

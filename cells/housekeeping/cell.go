@@ -1,6 +1,7 @@
 // Package housekeeping removes what is dead: on the leader, nodes, address
 // ranges, identities, locks and old notes; on each node, endpoints. Every
-// removal waits for a second look. Old tombstones, and identities that no node has, pass the limit on removals.
+// removal waits for a second look. The limit on removals does not apply to old
+// tombstones, nor to identities that are proven to be unused.
 package housekeeping
 
 import (

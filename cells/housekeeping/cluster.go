@@ -51,7 +51,7 @@ func newClusterDuties(config Config, sweeper *Sweeper, a *agent.Agent, client *n
 	}}
 }
 
-// deadKey is a key that goes if it is still unchanged.
+// deadKey proposes to delete a key, on condition that it is still unchanged then.
 func (c cluster) deadKey(entry store.Entry, evidence string) corpse {
 	return corpse{
 		Item:     guard.Item{Name: entry.Key, Version: entry.Revision},
@@ -62,7 +62,7 @@ func (c cluster) deadKey(entry store.Entry, evidence string) corpse {
 	}
 }
 
-// confirmationLife leaves a node that was away time to come back and find it.
+// confirmationLife is how long a confirmation is kept, so that a node that was away can still find it.
 const confirmationLife = 24 * time.Hour
 
 // oldConfirmations finds the keys that `netreap confirm` wrote and nobody needs any more.

@@ -17,7 +17,7 @@ type member struct {
 	// registered is its key under keys.Cluster.Nodes, and has no Revision if it is absent. The NomadID of an unreadable one is empty.
 	registered store.Entry
 	report.Registration
-	// published is its report, unless it is silent.
+	// published is its report. A node is silent if it has none.
 	published []byte
 	silent    bool
 }
@@ -52,7 +52,7 @@ func (c cluster) members(ctx context.Context) ([]member, error) {
 	return slices.SortedFunc(maps.Values(byName), func(a, b member) int { return strings.Compare(a.name, b.name) }), nil
 }
 
-// stillSilent holds while the node's registration is unchanged and it has no report.
+// stillSilent gives the conditions that the node's registration is unchanged and that it has no report.
 func (c cluster) stillSilent(m member) []store.Condition {
 	return []store.Condition{{Key: m.registered.Key, Revision: m.registered.Revision}, {Key: c.term.Cluster.Reports() + m.name}}
 }

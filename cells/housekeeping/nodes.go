@@ -61,7 +61,7 @@ func (c cluster) goneNodes(ctx context.Context) (found sighting, err error) {
 
 var errForgetful = errors.New("a node is unknown or empty, but Nomad knows no allocation on the others either: it may have lost its state")
 
-// mostWitnesses bounds the heavy requests of one look.
+// mostWitnesses bounds how many living nodes nomadRemembers asks about, since each request is heavy.
 const mostWitnesses = 20
 
 // nomadRemembers returns nil if Nomad knows an allocation on one of the living

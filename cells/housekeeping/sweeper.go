@@ -36,7 +36,7 @@ func Kinds() []string {
 	return []string{kindConfirmations, kindEndpoints, kindIdentities, kindLocks, kindNodes, kindRanges, kindTombstones}
 }
 
-// errAlive is a removal's last look finding its item alive after all.
+// errAlive is the error of a removal whose last check found the item in use.
 var errAlive = errors.New("it is in use again")
 
 // corpse is something that looks dead.
@@ -51,7 +51,7 @@ type corpse struct {
 // sighting is the result of one look.
 type sighting struct {
 	dead []corpse
-	// spared counts what looks dead too, but may not be. total counts the dead and the living.
+	// spared counts the items that look dead too, but are left out because they may be in use. total counts all items, dead or not.
 	spared, total int
 }
 
@@ -83,7 +83,7 @@ func (s *Sweeper) Removed() map[string]uint64 {
 	return removed
 }
 
-// run looks again and again. Grace periods start with it, so a new leader trusts nothing that an old one saw.
+// run repeats a collector's round until ctx ends. Grace periods start anew with each call, so a new leader trusts nothing that an old one saw.
 func (s *Sweeper) run(ctx context.Context, c collector, health cell.Health) error {
 	g := &guard.Guard{Kind: c.kind, Grace: s.config.GCGrace, Limit: guard.Limit{Count: s.config.GCLimit, Percent: s.config.GCLimitPercent}}
 	if c.routine {

@@ -14,7 +14,7 @@ import (
 // mostNodesAsked bounds the heavy requests of one look for identities.
 const mostNodesAsked = 200
 
-// identitiesInUse takes each node's word from its report, and Nomad's for a node that is silent or of an older release.
+// identitiesInUse collects the identities that the nodes' reports name. For a node whose report is missing or does not name them, it asks Nomad what runs there.
 func (c cluster) identitiesInUse(ctx context.Context) (*identities.Use, error) {
 	members, err := c.members(ctx)
 	if err != nil {
@@ -44,7 +44,8 @@ func (c cluster) identitiesInUse(ctx context.Context) (*identities.Use, error) {
 	return use, nil
 }
 
-// askNomad adds what may run on the nodes. That nothing does is believed only if Nomad remembers them or the witnesses.
+// askNomad adds to use what may run on the nodes. A Nomad that has lost its state also lists nothing,
+// so an empty answer counts only if Nomad knows some allocation on these nodes or on the witnesses.
 func (c cluster) askNomad(ctx context.Context, use *identities.Use, nodes []member, witnesses []string) error {
 	remembers := len(nodes) == 0
 	for _, m := range nodes {

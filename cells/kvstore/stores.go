@@ -112,5 +112,5 @@ func (s *Stores) disconnect() {
 	}
 }
 
-// closeSoon leaves a connection to those who follow it a moment longer, to end their leases.
+// closeSoon closes a connection after a delay, so that the jobs that used it can still end their leases.
 func (s *Stores) closeSoon(old Connection) { time.AfterFunc(s.leaseTTL, old.close) }

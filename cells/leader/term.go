@@ -36,7 +36,7 @@ func (t *Term) Limits() store.Limits {
 	return limits
 }
 
-// Watch is the kvstore's.
+// Watch watches a prefix in the kvstore.
 func (t *Term) Watch(ctx context.Context, prefix string, report func(store.Update)) error {
 	return t.kv.Watch(ctx, prefix, report)
 }
@@ -46,7 +46,7 @@ func (t *Term) LockAsAgent(ctx context.Context, path string) (unlock func(), err
 	return t.kv.LockAsAgent(ctx, path)
 }
 
-// Ensure writes value at key, unless it is there.
+// Ensure writes value at key, unless the key has that value already.
 func (t *Term) Ensure(ctx context.Context, key string, value []byte) error {
 	if entry, err := t.Get(ctx, key); err == nil && slices.Equal(entry.Value, value) {
 		return nil
@@ -71,7 +71,7 @@ func (t *Term) ReportDrained(names []string) {
 	}
 }
 
-// recheckInterval is how soon a report that a restore or a wipe took is put back.
+// recheckInterval is how soon the report is written again after a restore or a wipe of the kvstore.
 const recheckInterval = 10 * time.Second
 
 // publish is the duty that keeps the leader's report in the kvstore.

@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	// readGap lies between two reads of an allocation, so that the many changes of its start cost one read.
+	// readGap is the pause between two reads of an allocation, so that the many changes of its start cost one read.
 	readGap = 5 * time.Second
 	// pollInterval is for an allocation that gets no blocking query, and the longest pause after errors.
 	pollInterval = time.Minute
 	// queriesOverTCP is half of the connections that Nomad takes from one address by default.
 	// Past that limit it refuses every request, also for a new allocation's labels.
 	queriesOverTCP = 50
-	// otherQueriesOverTCP are for the allocations whose labels cannot change, so that those delay none whose labels can.
+	// otherQueriesOverTCP is a separate limit for the allocations whose labels cannot change, so that they never delay the others.
 	otherQueriesOverTCP = 20
 )
 

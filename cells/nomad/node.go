@@ -56,7 +56,7 @@ func newNode(config Config, role role.Role, client *nomad.Client, db *statedb.DB
 	return n
 }
 
-// FollowAll has the node follow also the allocations to which an update in place could only add a service.
+// FollowAll makes the node follow every allocation that Nomad can still update in place, since such an update can add a service.
 // Call it before the operator starts.
 func (n *Node) FollowAll() { n.followAll = true }
 
@@ -121,7 +121,7 @@ func (n *Node) Allocation(ctx context.Context, id string) (nomad.Allocation, err
 	return allocation, err
 }
 
-// Read asks Nomad, whatever is known.
+// Read asks Nomad for an allocation, even if the table has it.
 func (n *Node) Read(ctx context.Context, id string) (nomad.Allocation, error) {
 	allocation, err := n.client.Allocation(ctx, id)
 	n.reportHealth(err)

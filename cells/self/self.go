@@ -61,7 +61,7 @@ func newSelf(in params, jobs job.Group) *Self {
 	return s
 }
 
-// timeLabels keeps its own clock, since the reconciler's starts again with each retry.
+// timeLabels measures how long each endpoint waits for its labels. The reconciler's own time would not do, since each retry resets it.
 func (s *Self) timeLabels(ctx context.Context, _ cell.Health) error {
 	var known map[string]bool
 	for pause.For(ctx, shortestGap) {
@@ -75,7 +75,7 @@ func (s *Self) timeLabels(ctx context.Context, _ cell.Health) error {
 				if waited {
 					s.LabelDelay.Observe(row.Status.UpdatedAt.Sub(since).Seconds())
 				} else if !known[row.ContainerID] {
-					// It was born with its labels, or got them between two looks.
+					// It was created with its labels, or got them between two looks.
 					s.LabelDelay.Observe(0)
 				}
 			case waited:
@@ -118,7 +118,7 @@ func (s *Self) Awaited() string {
 	return ""
 }
 
-// Status leaves out the policies' names and the cluster's leader, which take requests.
+// Status describes this node. It leaves out the policies' names and the cluster's leader, since those are not in memory.
 func (s *Self) Status() overview.Node {
 	run, _, _ := s.in.Agent.Get()
 	node := overview.Node{Report: s.in.Report.Current(), Cluster: run.ClusterName, Awaited: s.Awaited(), Endpoints: []overview.Endpoint{}}

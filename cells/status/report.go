@@ -26,7 +26,7 @@ import (
 	"github.com/netreap/netreap/pkg/version"
 )
 
-// recheckInterval is how soon a report that a restore or a wipe took is put back.
+// recheckInterval is how soon the report is written again after a restore or a wipe of the kvstore.
 const recheckInterval = time.Minute
 
 // Report is this node's report. Its key is leased, so it is also the node's sign of life.
@@ -72,7 +72,7 @@ func (r *Report) Current() report.Node {
 }
 
 func (r *Report) publish(ctx context.Context, stores kvstore.Connection, health cell.Health) error {
-	// A report that cannot be written ends this, and the next try starts here. A full etcd refuses leases too.
+	// Only the lease is checked for a full etcd. That is enough: a failed write ends this function, and a full etcd refuses the retry's lease too.
 	lease, err := stores.NewLease(ctx)
 	r.NoteWrite(err)
 	if err != nil {
@@ -144,7 +144,7 @@ func (r *Report) register(ctx context.Context, stores kvstore.Connection, last r
 		stored.Since = time.Now().UTC()
 	}
 	if next.Since = stored.Since; region == "" && stored.NomadID == id {
-		// Nomad has yet to say it.
+		// Nomad has not named the region yet, so keep the stored one.
 		next.Region = stored.Region
 	}
 	value, err := json.Marshal(next)

@@ -69,7 +69,7 @@ func register(in params) {
 	}
 }
 
-// watch serves one run of the agent, since no network can be set up between two.
+// watch starts afresh with each run of the agent. No network can be set up while the agent is away, so that time must not count against an allocation.
 func (in params) watch(ctx context.Context, run agent.Run, health cell.Health) error {
 	nodeID, _, err := in.Node.ID.Await(ctx)
 	if err != nil {

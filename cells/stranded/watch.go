@@ -22,7 +22,7 @@ const (
 	// replaceAfter is how long Nomad gets to make the link again. After a reboot it does that for one
 	// allocation at a time, so the wait starts anew whenever one gets its link back.
 	replaceAfter = 30 * time.Second
-	// askEvery lies between two requests about one allocation, and after a list that failed.
+	// askEvery is the pause between two requests about one allocation, and after a list that failed.
 	askEvery = 10 * time.Second
 )
 
@@ -54,7 +54,7 @@ type watch struct {
 
 	// followed is by allocation.
 	followed map[string]*followed
-	// listed says that it has those from before the operator's start. listErr is why the try at listTried failed.
+	// listed says that Nomad has listed the allocations from before this watch began. listTried and listErr are the time and the error of the last try.
 	listed    bool
 	listTried time.Time
 	listErr   error
@@ -141,7 +141,8 @@ func (w *watch) judge(ctx context.Context, id string, f *followed, seen sight) e
 		}
 		f.stopped, f.evaluated = false, true
 	}
-	// One that still has an endpoint would only be followed anew, and one that is pending or out of touch may yet run with no network.
+	// Forget the allocation once it is over. Keep one that still has an endpoint, which the next look would add again,
+	// and one that is pending or disconnected, which may yet run with no network.
 	if _, has := seen.endpoints[id]; !has && (!wanted || a.Ended() || a.ClientStatus == api.AllocClientStatusLost) {
 		delete(w.followed, id)
 	}
@@ -165,7 +166,7 @@ func (w *watch) strand(ctx context.Context, a nomad.Allocation, f *followed, now
 		if err = w.replaceOne(ctx, a); nomad.IsDenied(err) {
 			f.fault.Remedy, err = byHand+", or give the operator's token alloc-lifecycle so that it can", nil
 		} else if err == nil {
-			// The next look sees it through.
+			// The next look asks Nomad again at once, since a system job needs a second request.
 			f.stopped, f.asked = true, time.Time{}
 		}
 	}

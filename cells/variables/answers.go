@@ -15,13 +15,14 @@ import (
 )
 
 const (
-	// answerGap lies between two rounds, each of which reads every node's report.
+	// answerGap is the pause between two rounds, each of which reads every node's report.
 	answerGap = 300 * time.Millisecond
 	// askWait bounds how long a change of ACLs goes unnoticed.
 	askWait = time.Minute
 )
 
-// answerTeams tells those who ask through Nomad how far the nodes are. With a token that may not list the questions, it hears none.
+// answerTeams is the duty that answers each namespace's keys.StatusAsk variable with what the nodes enforce.
+// With a token that may not list those variables, it sees no question and no error.
 func answerTeams(client *nomad.Client, log *slog.Logger) func(context.Context, *leader.Term, cell.Health) error {
 	return func(ctx context.Context, term *leader.Term, health cell.Health) error {
 		answerer := &rollout.Answerer{KV: term, Cluster: term.Cluster}
@@ -33,7 +34,7 @@ func answerTeams(client *nomad.Client, log *slog.Logger) func(context.Context, *
 			}
 			asked, all := map[string]uint64{}, map[string]uint64{}
 			for _, v := range listed {
-				// Whoever still waits for an earlier leader asks again.
+				// The questions in the first list are not answered: whoever still waits for an earlier leader asks again.
 				if all[v.Namespace+"/"+v.Path] = v.ModifyIndex; answered != nil && v.Path == keys.StatusAsk && answered[v.Namespace+"/"+v.Path] != v.ModifyIndex {
 					asked[v.Namespace] = v.ModifyIndex
 				}

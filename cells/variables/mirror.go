@@ -21,7 +21,7 @@ import (
 const (
 	// listWait bounds how long a change of ACLs, or a wiped mirror, goes unnoticed.
 	listWait = 15 * time.Second
-	// shortestGap is between lists, since any variable's change wakes the watch.
+	// shortestGap is the least pause between two lists, since any variable's change wakes the watch.
 	shortestGap = 100 * time.Millisecond
 )
 
@@ -68,7 +68,8 @@ func (c *copier) run(ctx context.Context, term *leader.Term, health cell.Health)
 	return nil
 }
 
-// claimRegion fails for a leader of another region than the first one's. It has other variables, and would take the mirrored ones for deleted.
+// claimRegion records which region's variables are mirrored, and fails for a leader in another region.
+// That leader sees other variables, and would take the mirrored ones for deleted.
 func (c *copier) claimRegion(ctx context.Context, to target) error {
 	own, err := c.reader.nomad.Region(ctx)
 	if err != nil {

@@ -64,8 +64,8 @@ func (r *reader) read(ctx context.Context, round mirror.Round) (failed error) {
 	return failed
 }
 
-// readJournal takes a journal that the token may not read for the last that it could, or for none.
-// A revoked token thus ends no change.
+// readJournal reads a namespace's journal. If the token may not, the last one that it could read stays in use,
+// so that revoking a token does not make an open change look finished.
 func (r *reader) readJournal(ctx context.Context, name string, namespace *mirror.Namespace) error {
 	current := r.journals[name]
 	read, index, err := change.Read(ctx, r.nomad.VariableItems(name), change.VariablesKey(keys.Folder(keys.Policies)))
@@ -146,7 +146,7 @@ func (r *reader) findUnlisted(ctx context.Context, v mirror.Variable, index uint
 }
 
 // findInHistory asks whether `netreap policy` deleted the mirrored version. The mirror
-// keeps the answer for good, so only a real one, or a token without the right, gives otherwise.
+// keeps the finding for good, so a failed read gives Failed. It returns otherwise only if the history says no, or the token may not read it.
 func (r *reader) findInHistory(ctx context.Context, v mirror.Variable, otherwise mirror.Finding) (mirror.Finding, error) {
 	switch deleted, err := history.Sanctioned(ctx, r.nomad.VariableItems(v.Namespace), v.Path(), v.Mirrored.ModifyIndex); {
 	case err != nil && !nomad.IsDenied(err):

@@ -8,7 +8,8 @@ import "time"
 const DefaultSocket = "/var/run/netreap/cni.sock"
 
 // Path and an allocation's ID are the URL path of its Grant. The operator
-// answers once it can give one, 404 if Nomad has no such allocation, or 503
+// answers once it can give one, 404 if Nomad has no such allocation, 422 if
+// the job's meta is too large or its own policy is bad, or 503
 // with the reason as text after the duration in the query parameter Wait.
 const (
 	Path = "/v1/grants/"
@@ -24,7 +25,7 @@ const (
 	LongestWait = time.Minute
 )
 
-// Grant is what an allocation's endpoint is born with.
+// Grant is what an allocation's endpoint is created with.
 type Grant struct {
 	Labels    []string `json:"labels"`
 	Name      string   `json:"name"`

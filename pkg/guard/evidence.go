@@ -20,7 +20,7 @@ const longestLag = 30 * time.Second
 
 const reasonInUse = "some are in use, so the kvstore has lost its agents' keys: agents write them again within minutes, or at their restart"
 
-// note takes in a look. An item whose evidence has changed starts its grace period again.
+// note records the items that look dead now, and forgets all others. An item whose evidence has changed starts its grace period again.
 func (g *Guard) note(now time.Time, dead []Item) {
 	items := make(map[Item]*state, len(dead))
 	for _, item := range dead {
@@ -38,7 +38,8 @@ func (g *Guard) note(now time.Time, dead []Item) {
 	g.items = items
 }
 
-// contradiction says whether an item in use has looked dead for the grace period, and whether also for longer than a lag explains.
+// contradiction looks for an item that the first source calls dead and the second InUse. doubted says
+// that this has lasted for the grace period, and disproved that it has also lasted for longestLag.
 func (g *Guard) contradiction(now time.Time) (doubted, disproved bool) {
 	for _, s := range g.items {
 		if age := now.Sub(s.since); s.evidence == InUse && !s.released && age >= g.Grace {

@@ -36,7 +36,7 @@ type Guard struct {
 	// things that go one by one are counted together. It waits at most maxQuiets times that.
 	Quiet time.Duration
 	// Memory is how long what was let go still counts towards the limit, unless
-	// something has taken its place. It stops a slow loop half way.
+	// something has taken its place. So a script that deletes things slowly, one by one, still trips the limit.
 	Memory time.Duration
 	// Suspect, if set, names the items that are held whatever their count, and with them all that would go at the same time.
 	Suspect func(Item) bool

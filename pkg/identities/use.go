@@ -7,7 +7,7 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// Use is what is known of the running workloads without the agents' claims, which a kvstore can lose.
+// Use is what the nodes' reports and Nomad say of the running workloads. It is a check on the agents' keys under value/, which a kvstore can lose.
 type Use struct {
 	// Partial says that nothing is known of some node.
 	Partial bool

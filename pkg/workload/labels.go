@@ -25,7 +25,7 @@ const (
 	KeyGroup     = "nomad.task_group_id"
 )
 
-// Keys lists those that a workload can have, but for its services'.
+// Keys lists the keys with SourceNetreap that a workload's labels can have, except those for its services.
 func Keys() []string { return []string{KeyJob, KeyParentJob, KeyNamespace, KeyGroup, KeyPolicy} }
 
 // Job is the part of a Nomad job that netreap reads, under Nomad's JSON names.
@@ -83,14 +83,14 @@ type Options struct {
 // Result holds an allocation's labels, sorted, as "source:key=value".
 type Result struct {
 	Labels []string
-	// LeftOut says why each meta entry that may not be a label is none, and which values are past MaxLabelBytes.
+	// LeftOut has a sentence for each meta entry that may not be a label, and one for the values that were dropped to stay within MaxLabelBytes.
 	LeftOut []string
 	// Filtered are the meta keys that Options left out.
 	Filtered []string
 }
 
 // NextRun is the job as Nomad would next start it. A periodic or parameterized one runs only as a
-// child, whose ID no selector can name, so that any will do.
+// child. No selector can name a child's ID, so a placeholder stands in for it.
 func (j Job) NextRun() Job {
 	switch {
 	case j.ParentID != "":

@@ -22,7 +22,7 @@ type Node struct {
 	Meta                                  map[string]string
 }
 
-// Labels are sorted. Of the meta, which may hold secrets, they have only those keys.
+// Labels gives the node's labels, sorted. Meta may hold secrets, so only the entries in metaKeys become labels.
 func (n Node) Labels(metaKeys []string) (labels []string) {
 	for key, value := range map[string]string{KeyNodeName: n.Name, KeyNodePool: n.NodePool, KeyNodeClass: n.NodeClass, KeyDatacenter: n.Datacenter} {
 		if value != "" {

@@ -42,7 +42,8 @@ type OwnPolicy struct {
 	Hash string
 }
 
-// OwnPolicy is false for a group that has none. A policy in a place where it would be overlooked is an error.
+// OwnPolicy finds the policy in a group's meta, or else in its job's, and returns false if there is none.
+// A policy that is misplaced or misspelt is an error, since overlooking it would leave the job open.
 func (j Job) OwnPolicy(group string) (own OwnPolicy, has bool, err error) {
 	g := j.group(group)
 	for _, task := range g.Tasks {
@@ -82,7 +83,7 @@ type Namespaces string
 // On says whether any namespace is among them. An environment variable may say "false" or "true".
 func (n Namespaces) On() bool { return n != "" && n != "false" }
 
-// Has says whether that one is.
+// Has says whether the jobs of a namespace may have their own policies.
 func (n Namespaces) Has(namespace string) bool {
 	names := strings.Split(strings.ReplaceAll(string(n), " ", ""), ",")
 	return n.On() && (n == "true" || slices.Contains(names, "*") || slices.Contains(names, namespace))

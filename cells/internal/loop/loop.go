@@ -1,4 +1,4 @@
-// Package loop keeps a cell's work going through its dependencies' bad days.
+// Package loop retries a cell's work, with a back-off, for as long as something that it depends on fails.
 package loop
 
 import (

@@ -24,7 +24,7 @@ const (
 	echoRequest6, echoReply6 = 128, 129
 )
 
-// read is false for a flow that tells nothing new.
+// read makes an Event of one of Hubble's flows. It returns false for a flow that tells nothing new.
 //
 // A packet is traced at several points, and only two of them have the identities that a policy judged:
 // where it leaves an endpoint of this node, and where it is handed to one.
@@ -86,13 +86,14 @@ func leaves(point flowpb.TraceObservationPoint) bool {
 	}
 }
 
-// byPolicy also holds for a request that an HTTP or DNS rule refused.
+// byPolicy says whether a policy caused a drop. That includes a request that an HTTP or DNS rule refused.
 func byPolicy(f *flowpb.Flow) bool {
 	reason := f.GetDropReasonDesc()
 	return reason == flowpb.DropReason_POLICY_DENIED || reason == flowpb.DropReason_POLICY_DENY || f.GetType() == flowpb.FlowType_L7
 }
 
-// ports gives an echo request its type as the server's port, and a reply the same the other way round.
+// ports gives a packet's protocol and ports. ICMP has no ports, so the type of an echo request stands in
+// for the server's: it is the destination of a request, and the source of a reply.
 func ports(l4 *flowpb.Layer4) (protocol flow.Protocol, from, to uint16) {
 	type ported interface {
 		GetSourcePort() uint32

@@ -77,7 +77,7 @@ func (s *Stream) Next() (Event, error) {
 	}
 }
 
-// request has the agent leave out what read would, and all but the fields that it uses.
+// request makes the agent filter out the flows that read would ignore, and send only the fields that read uses.
 func request(since time.Time) *observer.GetFlowsRequest {
 	trace, outside := []*flowpb.EventTypeFilter{{Type: monitor.MessageTypeTrace}}, []string{"reserved:world", "reserved:world-ipv4", "reserved:world-ipv6"}
 	notTCP, yes := []string{"udp", "sctp", "icmp"}, []bool{true}

@@ -62,7 +62,7 @@ func (r *Recorder) See(s Sighting) {
 	}
 }
 
-// begin returns nil for a packet that was sent again, or seen twice.
+// begin starts to track a connection. It returns nil for a packet that was sent again, or seen twice.
 func (r *Recorder) begin(s *Sighting) *handshake {
 	if before := r.handshakes.find(s, s.Side); before != nil {
 		if before.Server == s.Server && before.Sign == s.Sign {
@@ -145,7 +145,7 @@ func (r *Recorder) answer(s *Sighting) {
 	}
 }
 
-// accept waits for more from an outside client, since anybody can send a SYN under any address.
+// accept counts an answered connection as passed. For TCP from an outside client it waits for one more packet, since anybody can send a SYN under any address.
 func (r *Recorder) accept(h *handshake) {
 	if h.accepted = true; !h.settled && (h.From != Outside || h.Protocol != flow.TCP) {
 		r.settle(h, flow.Passed, true)
@@ -164,6 +164,7 @@ func (r *Recorder) ongoing(s *Sighting) {
 			h.settled = true
 		}
 	} else if s.Side == flow.Ingress && s.From.IsEndpoint() {
+		// A later packet may not show how its connection came in, so first look for a record of the mapped kind.
 		s.Mapped = true
 		s.Mapped = r.cameThroughNode(s) || r.records[key{s.kind(), flow.Passed, s.Side}] != nil
 	}

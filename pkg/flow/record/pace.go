@@ -10,12 +10,12 @@ const (
 	// Counts are stored every countsInterval, and a sign of life every idleInterval.
 	countsInterval = time.Minute
 	idleInterval   = 10 * time.Minute
-	// shortestInterval lies between any two writes, and usualInterval between those of a node that always has news.
+	// shortestInterval is the least time between any two writes, and usualInterval between those of a node that always has news.
 	shortestInterval = time.Second
 	usualInterval    = 10 * time.Second
-	// savedUp is the time for which a quiet node gathers the right to write.
+	// savedUp is how much of its unused share a quiet node can keep for a burst of writes.
 	savedUp = 5 * time.Minute
-	// cutWrites is how many writes after each change of policy need no such right, if they tell of a cut.
+	// cutWrites is how many writes after each change of policy may go past the share, if their news is a Cut.
 	cutWrites = 3
 )
 

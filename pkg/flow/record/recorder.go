@@ -27,10 +27,11 @@ type entry struct {
 	flow.Record
 	// proven says that some connection was answered, or found open.
 	proven bool
-	// trusted says that it is no part of a scan. Until then, doubtful is the time of the first connection that may prove so.
+	// trusted says that it is no part of a scan. Until then, doubtful is when it was first seen outside a scan,
+	// and it becomes trusted if no scan follows within scanTime.
 	trusted  bool
 	doubtful time.Time
-	// seconds counts those in which it was seen since doubtful, or during the present scan.
+	// seconds counts the different seconds in which it was seen since doubtful, or during the present scan.
 	seconds int
 	// told says that a drop has been news since the last change of policy.
 	told bool

@@ -44,7 +44,7 @@ func (k key) hasAddress() bool { return k.From.Address.IsValid() || k.To.Address
 // ports names the fan of the kinds between the same ends.
 func (k key) ports() key { return key{Kind: flow.Kind{From: k.From, To: k.To}, side: k.side} }
 
-// addresses names the fan of a workload's kinds with outside addresses. Scan only tells it from the Crowd's ports.
+// addresses names the fan of a workload's kinds with outside addresses. Scan is set only to keep this key apart from that of the Crowd's ports.
 func (k key) addresses() key {
 	fan := k.crowded().ports()
 	fan.Scan = true

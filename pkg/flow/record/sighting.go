@@ -57,7 +57,7 @@ type Sighting struct {
 	Name string
 	// Aliases are the other names that it looked that address up as. No packet tells which it meant.
 	Aliases []string
-	// Mapped is as in flow.Kind. Only a socket tells it.
+	// Mapped is as in flow.Kind. The caller sets it for a socket, and the Recorder works it out for a packet.
 	Mapped bool
 }
 

@@ -31,9 +31,10 @@ type Connection struct {
 const (
 	established = "01"
 	listening   = "0A"
-	// mostOfOne bounds what is kept of one namespace. A pool's sockets differ only in the client's port.
-	mostOfOne = 20000
 )
+
+// mostOfOne bounds the connections that are kept of one namespace. So many are mostly a pool's, which differ only in the client's port.
+const mostOfOne = 20000
 
 // Read lists the connections of the namespaces that have one of the addresses, under a mount of the node's /proc.
 // It also says which of the addresses it found.
@@ -125,7 +126,7 @@ func connectionsOf(dir string, addresses map[netip.Addr]bool) (all []Connection,
 	return all, nil
 }
 
-// parse reads such as "0100007F:1F90", whose address is 32-bit words in the machine's own order.
+// parse reads an address and port such as "0100007F:1F90", whose address is 32-bit words in the machine's own order.
 func parse(text []byte) netip.AddrPort {
 	address, port, _ := bytes.Cut(text, []byte(":"))
 	raw, _ := hex.AppendDecode(nil, address) // What is no address gives the zero one below.
