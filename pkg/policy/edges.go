@@ -16,12 +16,8 @@ func (rs Rules) AddressEdges() (edges []netip.Addr) {
 				ranges = append(append(ranges, set.CIDR), set.Except...)
 			}
 			for _, text := range ranges {
-				prefix, err := netip.ParsePrefix(string(text))
-				if address, lone := netip.ParseAddr(string(text)); lone == nil {
-					prefix, err = address.Prefix(address.BitLen())
-				}
-				if err == nil {
-					edges = append(edges, prefix.Masked().Addr(), netipx.PrefixLastIP(prefix).Next())
+				if prefix := text.Prefix(); prefix.IsValid() {
+					edges = append(edges, prefix.Addr(), netipx.PrefixLastIP(prefix).Next())
 				}
 			}
 		}

@@ -86,8 +86,7 @@ var withoutMarks = strings.NewReplacer("_", "", "-", "", ".", "")
 // Meta can have any key, so one without netreap's source counts only if it looks like netreap's.
 func nearestKey(source, key string, own []string) string {
 	bare := strings.TrimPrefix(strings.ToLower(key), workload.SourceNetreap+".")
-	mayBeMeta := source == workload.SourceMeta || source == "any"
-	if mayBeMeta && !strings.HasPrefix(bare, "nomad") {
+	if source != workload.SourceNetreap && !strings.HasPrefix(bare, "nomad") {
 		return ""
 	}
 	name := func(key string) string {
@@ -97,9 +96,7 @@ func nearestKey(source, key string, own []string) string {
 		written, meant := name(bare), name(candidate)
 		short := len(written) >= 3 && (strings.HasPrefix(meant, written) || strings.HasSuffix(strings.TrimSuffix(meant, "id"), strings.TrimSuffix(written, "id")))
 		if short || levenshtein.ComputeDistance(written, meant) <= 2 || written == strings.TrimSuffix(meant, "id")+"name" {
-			if mayBeMeta || source == workload.SourceNetreap || strings.HasPrefix(bare, "nomad") {
-				return candidate
-			}
+			return candidate
 		}
 	}
 	return ""

@@ -66,18 +66,11 @@ func newPeers(version int, identities []Identity, ranges map[netip.Prefix]int) *
 		}
 	}
 	// A range of all addresses is the world's own identity.
-	p.ranges = slices.DeleteFunc(slices.SortedFunc(maps.Keys(ranges), compareRanges), func(r netip.Prefix) bool { return r.Bits() <= 0 })
+	p.ranges = slices.DeleteFunc(slices.SortedFunc(maps.Keys(ranges), netip.Prefix.Compare), func(r netip.Prefix) bool { return r.Bits() <= 0 })
 	for i := range p.ranges {
 		p.allRanges = append(p.allRanges, peer(len(p.sets)+i))
 	}
 	return p
-}
-
-func compareRanges(a, b netip.Prefix) int {
-	if order := a.Addr().Compare(b.Addr()); order != 0 {
-		return order
-	}
-	return a.Bits() - b.Bits()
 }
 
 func (p *peers) count() int { return len(p.sets) + len(p.ranges) }
@@ -129,7 +122,7 @@ func (p *peers) matching(s selector) []peer {
 
 // within lists the ranges inside r, whichever policy names them.
 func (p *peers) within(r addressRange) (found []peer) {
-	i, _ := slices.BinarySearchFunc(p.ranges, r.prefix, compareRanges)
+	i, _ := slices.BinarySearchFunc(p.ranges, r.prefix, netip.Prefix.Compare)
 	for ; i < len(p.ranges) && r.prefix.Contains(p.ranges[i].Addr()); i++ {
 		excepted := slices.ContainsFunc(r.except, func(except netip.Prefix) bool {
 			return except.Bits() <= p.ranges[i].Bits() && except.Contains(p.ranges[i].Addr())

@@ -6,6 +6,7 @@ package changelog
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/base64"
@@ -150,6 +151,6 @@ func (r Ring) Read(ctx context.Context) (entries []Entry, err error) {
 			entries = append(entries, e)
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return int(int64(a.Number - b.Number)) })
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Number, b.Number) })
 	return entries, err
 }

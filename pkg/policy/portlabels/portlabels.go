@@ -57,7 +57,8 @@ func Resolve(rules policy.Rules, workloads []Workload, agent policy.Agent) (reso
 func group(workloads []Workload) (bySet map[string][]Workload, sets [][]string) {
 	bySet = map[string][]Workload{}
 	for _, w := range workloads {
-		bySet[capacity.KeyOf(w.Labels)] = append(bySet[capacity.KeyOf(w.Labels)], w)
+		key := capacity.KeyOf(w.Labels)
+		bySet[key] = append(bySet[key], w)
 	}
 	for _, key := range slices.Sorted(maps.Keys(bySet)) {
 		sets = append(sets, bySet[key][0].Labels)

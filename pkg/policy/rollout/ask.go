@@ -11,7 +11,6 @@ import (
 
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/pause"
-	"github.com/netreap/netreap/pkg/policy/change"
 	"github.com/netreap/netreap/pkg/store"
 )
 
@@ -27,11 +26,10 @@ var errNoAnswer = errors.New("no leader answers in Nomad, so it is not known wha
 
 // Ask is Await for Nomad Variables, with no KV: it asks the leader through Nomad.
 func (c Check) Ask(ctx context.Context, timeout time.Duration, show func(*Enforcement)) (*Enforcement, error) {
-	entries, _, err := c.Policies.Store.List(ctx, c.Policies.Prefix)
-	if err = cmp.Or(err, c.verify(entries)); err != nil {
+	wanted, err := c.listVariables(ctx)
+	if err != nil {
 		return nil, err
 	}
-	wanted := variables{c.Policies, c.Plan, change.ByName(c.Policies.Prefix, entries)}
 	for deadline := time.Now().Add(timeout); ; {
 		answer, err := c.askOnce(ctx, max(time.Until(deadline), leastPatience))
 		var mirrored bool

@@ -3,7 +3,6 @@ package rollout
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,15 +87,23 @@ func (c Check) follower(ctx context.Context) (*follower, error) {
 		return newFollower(watched, ledger.PrefixSource(prefix), keysOf(c.Plan, prefix), written), nil
 	}
 
-	entries, _, err := c.Policies.Store.List(ctx, prefix)
-	if err = cmp.Or(err, c.verify(entries)); err != nil {
+	wanted, err := c.listVariables(ctx)
+	if err != nil {
 		return nil, err
 	}
-	wanted := variables{c.Policies, c.Plan, change.ByName(prefix, entries)}
 	// The admin namespace has no bearing on a source's state.
 	source, folder := ledger.VariablesSource(c.Cluster, ""), c.Cluster.Mirror()+c.Policies.Namespace+"/"
 	mirrored := func(entries []store.Entry) (bool, error) { return wanted.areIn(ctx, change.ByName(folder, entries)) }
 	return newFollower(c.KV, source, keysOf(c.Plan, folder), mirrored), nil
+}
+
+// listVariables reads the policies from Nomad, and fails if they no longer have the plan's edits.
+func (c Check) listVariables(ctx context.Context) (variables, error) {
+	entries, _, err := c.Policies.Store.List(ctx, c.Policies.Prefix)
+	if err != nil {
+		return variables{}, err
+	}
+	return variables{c.Policies, c.Plan, change.ByName(c.Policies.Prefix, entries)}, c.verify(entries)
 }
 
 // verify fails if one of the plan's edits is no longer stored.
