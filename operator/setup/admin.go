@@ -23,7 +23,8 @@ func withAdmin(cmd *cobra.Command, dir server.Dir, work func(*server.Admin) erro
 	return work(admin)
 }
 
-// adminCommand completes one that acts on the cluster, and prints a value or its text.
+// adminCommand makes cmd run work on the cluster, and print the text that it returns, or the value as JSON.
+// If work returns both text and an error, the text is printed and the command fails.
 func adminCommand[T any](cmd *cobra.Command, dir *server.Dir, arguments cobra.PositionalArgs, work func(*server.Admin, []string) (T, string, error)) *cobra.Command {
 	output := cli.OutputFlag(cmd)
 	cmd.Args = cli.Args(arguments)
@@ -41,6 +42,7 @@ func adminCommand[T any](cmd *cobra.Command, dir *server.Dir, arguments cobra.Po
 	return cmd
 }
 
+// stamp is empty for the zero time, as for the certificate of a server that is down.
 func stamp(t time.Time) string {
 	if t.IsZero() {
 		return ""

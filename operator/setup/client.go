@@ -42,7 +42,7 @@ func (j *joining) setUpClient(answer enrol.Answer) error {
 	}
 	var unfit error
 	if len(j.Findings) > 0 && !j.skipChecks {
-		if unfit = errors.New("this host is not ready, so nothing was changed: mend the above, or give --skip-checks"); !j.dryRun {
+		if unfit = errors.New("this host is not ready, so nothing was changed: mend the above, or give --skip-checks"); !j.DryRun {
 			return unfit
 		}
 	}
@@ -66,7 +66,7 @@ func (j *joining) setUpClient(answer enrol.Answer) error {
 	hadAgent := exists(agent.SocketPath())
 	if err := j.write(files); err != nil {
 		return err
-	} else if j.dryRun {
+	} else if j.DryRun {
 		say(j.cmd, "It would then start %s and %s.", renewUnit, agentUnit)
 		j.sayWhatIsLeft()
 		return unfit
@@ -124,7 +124,7 @@ func (j *joining) askNomad() (client nomad.ClientSetup, known bool) {
 	return client, true
 }
 
-// awaitNomad gives it a moment, so that doctor has something to look at.
+// awaitNomad waits a moment for the restarted Nomad to find the network, so that doctor does not report it missing.
 func (j *joining) awaitNomad() {
 	ctx, cancel := context.WithTimeout(j.cmd.Context(), 30*time.Second)
 	defer cancel()
@@ -135,10 +135,10 @@ func (j *joining) awaitNomad() {
 	}
 }
 
-// ask is false where nobody can answer.
+// ask puts a yes-or-no question. With no terminal, or in a dry run, the answer is no.
 func (j *joining) ask(question string) bool {
 	in, isFile := j.cmd.InOrStdin().(*os.File)
-	if j.dryRun || !isFile || !term.IsTerminal(int(in.Fd())) {
+	if j.DryRun || !isFile || !term.IsTerminal(int(in.Fd())) {
 		return false
 	}
 	j.cmd.PrintErr(question + " [y/N] ")
@@ -146,7 +146,8 @@ func (j *joining) ask(question string) bool {
 	return strings.HasPrefix(strings.ToLower(answer), "y")
 }
 
-// startAgent restarts one that runs only if it would not otherwise see a change. Traffic goes on meanwhile.
+// startAgent starts the units, and waits for the agent. An agent that already runs is restarted
+// only if it has a new key or changed files. Traffic goes on meanwhile.
 func (j *joining) startAgent() error {
 	ctx, cancel := context.WithTimeout(j.cmd.Context(), 2*startTimeout)
 	defer cancel()
@@ -167,7 +168,7 @@ func (j *joining) startAgent() error {
 	return fmt.Errorf("the agent has not started: see `journalctl -u cilium-agent`, and run this command again: %w", err)
 }
 
-// doctor's findings are no failure of the join, since it has some until the job runs.
+// doctor runs `netreap doctor`. Its findings do not fail the join, since there are always some until the job runs.
 func (j *joining) doctor() error {
 	self, err := os.Executable()
 	if err != nil {

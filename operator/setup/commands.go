@@ -32,7 +32,7 @@ func Commands() []*cobra.Command {
 }
 
 func authorDir() enrol.Machine {
-	dir, _ := os.UserConfigDir() // With no home, it is relative, and so has nothing.
+	dir, _ := os.UserConfigDir() // With no home, the path is relative to the working directory.
 	return enrol.Machine(filepath.Join(dir, "netreap"))
 }
 
@@ -44,7 +44,7 @@ func DefaultConfig(cmd *cobra.Command) string {
 		top = top.Parent()
 	}
 	client := ""
-	if enrol.ClientDir.Written().Ever(enrol.ClientDir.Settings()) && exists(enrol.ClientDir.Settings()) {
+	if hasSettings(enrol.ClientDir) {
 		client = enrol.ClientDir.Settings()
 	}
 	isOffline := cmd.Flags().Lookup("offline") != nil && (cmd.Flags().Changed("offline") || cmd.Flags().Changed("file"))
@@ -53,7 +53,7 @@ func DefaultConfig(cmd *cobra.Command) string {
 		return client
 	case cmd.Flags().Lookup("kvstore") == nil, cmd.Flags().Changed("kvstore"), isOffline, os.Getenv("NETREAP_KVSTORE") != "":
 		return ""
-	case author.Written().Ever(author.Settings()) && exists(author.Settings()):
+	case hasSettings(author):
 		if certificate, err := author.Certificate(); err == nil && pki.Due(certificate) {
 			if _, err := author.Refresh(cmd.Context()); err != nil {
 				cmd.PrintErrln("warning: your certificate was not renewed:", cli.Text(err.Error()))
@@ -65,6 +65,9 @@ func DefaultConfig(cmd *cobra.Command) string {
 	}
 	return client
 }
+
+// hasSettings says whether a join has written the machine's config file, and that is still there.
+func hasSettings(m enrol.Machine) bool { return m.Written().Ever(m.Settings()) && exists(m.Settings()) }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
@@ -102,7 +105,7 @@ func tokenFlag(cmd *cobra.Command) func(args []string) (enrol.Token, error) {
 	}
 }
 
-// addressAndToken counts the arguments without repeating them.
+// addressAndToken checks the number of arguments. Its error quotes none, since one may be a token.
 func addressAndToken(_ *cobra.Command, args []string) error {
 	if len(args) < 1 || len(args) > 2 {
 		return cli.Usagef("give a server's address, and the token")
@@ -110,7 +113,7 @@ func addressAndToken(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-// ownAddress is the one from which this machine would reach a host. It sends no packet.
+// ownAddress is the source address from which this machine would reach a host. It sends no packet.
 func ownAddress(host string) (string, error) {
 	if bare, _, err := net.SplitHostPort(host); err == nil {
 		host = bare
@@ -135,5 +138,5 @@ func say(cmd *cobra.Command, format string, args ...string) {
 	for i, arg := range args {
 		values[i] = cli.Text(arg)
 	}
-	_, _ = fmt.Fprintf(progress(cmd), format+"\n", values...) // The work goes on unseen.
+	_, _ = fmt.Fprintf(progress(cmd), format+"\n", values...) // A failure to print must not stop the setup half way.
 }

@@ -18,9 +18,9 @@ import (
 
 // joining is one run of `netreap join`.
 type joining struct {
-	cmd                                        *cobra.Command
-	address, name, dir                         string
-	dryRun, skipChecks, allowRawExec, restarts bool
+	cmd                                *cobra.Command
+	address, name, dir                 string
+	skipChecks, allowRawExec, restarts bool
 
 	token   enrol.Token
 	machine enrol.Machine
@@ -29,7 +29,7 @@ type joining struct {
 	joined
 }
 
-// joined is what it prints.
+// joined is what `netreap join` prints as JSON.
 type joined struct {
 	Role     enrol.Role     `json:"role"`
 	DryRun   bool           `json:"dryRun,omitempty"`
@@ -57,13 +57,13 @@ func joinCommand() *cobra.Command {
 	j, flags := &joining{cmd: cmd, joined: joined{Findings: []host.Finding{}, Files: []changedFile{}, Left: []string{}}}, cmd.Flags()
 	flags.StringVar(&j.name, "name", "", "its name in 'netreap server status' (default: the host's, and for an author USER@HOST)")
 	flags.StringVar(&j.dir, "dir", "", "write only the certificate, etcd.yaml and netreap.yaml, to this folder, and leave the host alone")
-	flags.BoolVar(&j.dryRun, "dry-run", false, "check, and say what would change. It writes nothing, and uses no token up")
+	flags.BoolVar(&j.DryRun, "dry-run", false, "check, and say what would change. It writes nothing, and uses no token up")
 	flags.BoolVar(&j.skipChecks, "skip-checks", false, "go on although a check of the host fails")
 	flags.BoolVar(&j.allowRawExec, "allow-raw-exec", false, "turn on Nomad's raw_exec driver, which runs the operator, and lets any job be root here")
 	flags.BoolVar(&j.restarts, "restart-nomad", false, "restart the Nomad client if it needs that. Its allocations keep running")
 	readToken, output := tokenFlag(cmd), cli.OutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		j.address, j.DryRun = args[0], j.dryRun
+		j.address = args[0]
 		if j.token, err = readToken(args); err != nil && !errors.Is(err, errNoToken) {
 			return err
 		}
@@ -73,7 +73,7 @@ func joinCommand() *cobra.Command {
 		}
 		if j.Role == enrol.Client && j.dir == "" {
 			err = j.setUpClient(answer)
-		} else if err = j.write(j.ownFiles(answer)); err == nil && !j.dryRun && j.dir == "" {
+		} else if err = j.write(j.ownFiles(answer)); err == nil && !j.DryRun && j.dir == "" {
 			say(cmd, "`netreap policy` now needs no flags.")
 		}
 		if output.JSON() {
@@ -84,7 +84,7 @@ func joinCommand() *cobra.Command {
 	return cmd
 }
 
-// preview learns of the cluster, and that the machine would be let in.
+// preview chooses the machine's folder, role and name, and asks a server whether it would be admitted. The answer describes the cluster.
 func (j *joining) preview() (answer enrol.Answer, err error) {
 	if j.dir != "" {
 		if j.dir, err = filepath.Abs(j.dir); err != nil {
@@ -136,7 +136,7 @@ func (j *joining) ownFiles(answer enrol.Answer) []host.File {
 	return []host.File{j.machine.EtcdFile(answer.Servers), {Path: j.machine.Settings(), Text: settings}}
 }
 
-// write gets the certificate, once it is clear that the files can be written.
+// write gets the certificate and writes the files. It plans them first, so that a file in the way costs no use of the token.
 func (j *joining) write(files []host.File) error {
 	written := j.machine.Written()
 	for _, f := range files {
@@ -148,13 +148,13 @@ func (j *joining) write(files []host.File) error {
 		}
 		j.Files = append(j.Files, changedFile{f.Path, change})
 	}
-	if j.dryRun {
+	if j.DryRun {
 		say(j.cmd, "The servers would let this %s in. These files would be:", string(j.Role))
 	} else if err := j.certify(); err != nil {
 		return err
 	}
 	for i, f := range files {
-		if !j.dryRun {
+		if !j.DryRun {
 			if _, err := written.Write(f); err != nil {
 				return err
 			}

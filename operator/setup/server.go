@@ -28,11 +28,12 @@ const (
 	disableServer          = "systemctl disable --now netreap-server; systemctl disable --now netreap-leader"
 	startTimeout           = 5 * time.Minute
 	day                    = 24 * time.Hour
-	// anyOutsideAddress shows which way the default route goes.
+	// anyOutsideAddress is given to ownAddress to find the source address of the default route.
 	anyOutsideAddress = "192.0.2.1"
 )
 
-// identityFlags adds --name and --address, and returns their reader. A server keeps those that it has. peer is a host that it must reach.
+// identityFlags adds --name and --address, and returns their reader. Without the flags, an existing server keeps
+// its name and address, and a new one takes the host's name and the address from which it would reach peer.
 func identityFlags(cmd *cobra.Command, dir *server.Dir) func(peer string) (server.Config, error) {
 	name := cmd.Flags().String("name", "", "this server's name (default: the host's)")
 	address := cmd.Flags().String("address", "", "the IP address or DNS name by which the other machines reach this one (default: the one that it routes from)")
@@ -159,7 +160,8 @@ func stopper(cmd *cobra.Command, dir server.Dir) func() error {
 	}
 }
 
-// start is false for a folder that the unit does not use.
+// start installs and starts the server's units, and waits until it is ready.
+// The units use only server.DefaultDir, so for another folder it starts nothing and returns false.
 func start(cmd *cobra.Command, dir server.Dir, c server.Config) (started bool, err error) {
 	var files []host.File
 	units := []string{serverUnit}
@@ -182,7 +184,7 @@ func start(cmd *cobra.Command, dir server.Dir, c server.Config) (started bool, e
 		return false, nil
 	}
 	for _, unit := range units {
-		// A leader that runs may know only servers that are gone.
+		// A running leader is restarted, since all the servers that it knows may be gone.
 		if err := host.Enable(cmd.Context(), unit, unit == leaderUnit); err != nil {
 			return false, err
 		}
@@ -196,7 +198,7 @@ func start(cmd *cobra.Command, dir server.Dir, c server.Config) (started bool, e
 	return true, nil
 }
 
-// leaderFiles takes the way to Nomad from the environment, the first time.
+// leaderFiles are the leader's config and, unless it exists, a file with the NOMAD_* variables of this command.
 func leaderFiles(dir server.Dir, c server.Config) []host.File {
 	files := []host.File{{Path: dir.Path("leader.yaml"), Text: c.Cluster.Settings(dir.LeaderEtcdConfig()) +
 		"role: cluster\n# A client's operator may have the usual ports.\napi-address: 127.0.0.1:9235\nmetrics-address: 127.0.0.1:9236\n"}}
@@ -259,7 +261,7 @@ func restoreCommand(dir *server.Dir) *cobra.Command {
 	return cmd
 }
 
-// refuseIfSound keeps a restore from making a second cluster beside one that works.
+// refuseIfSound fails if another server still has a quorum, since a restore would make a second cluster beside that one.
 func refuseIfSound(cmd *cobra.Command, dir server.Dir, c server.Config) error {
 	admin, err := dir.Admin(cmd.Context())
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// PluginDir is where the agent's unit installs cilium-cni, and the packages netreap-cni.
+// PluginDir is where the agent's unit installs cilium-cni, and where the deb and rpm packages put netreap-cni.
 const PluginDir = "/opt/cni/bin"
 
 // Finding is what keeps a host from being a client.
@@ -22,7 +22,7 @@ type Finding struct {
 	Fix     string `json:"fix"`
 }
 
-// Check looks at all that a client needs but Nomad. ranges are the cluster's.
+// Check looks at all that a client needs, except Nomad. ranges are the cluster's, which the host's networks must not overlap.
 func Check(ctx context.Context, ranges ...netip.Prefix) (found []Finding) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -69,7 +69,8 @@ func CheckKernel(release string) error {
 	return nil
 }
 
-// CheckRoutes takes the output of `ip -json route`. A route by a gateway that is wider than a range does no harm.
+// CheckRoutes finds a route that overlaps one of the ranges, in the output of `ip -json route`.
+// A route through a gateway does no harm if it is wider than the range.
 func CheckRoutes(text string, ranges []netip.Prefix) error {
 	var routes []struct{ Dst, Dev, Gateway string }
 	if err := json.Unmarshal([]byte(text), &routes); err != nil {

@@ -14,12 +14,12 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// File is one that netreap wants.
+// File is a file that netreap wants to write.
 type File struct {
-	Path string `json:"path"`
-	Text string `json:"-"`
+	Path string
+	Text string
 	// Mode is 0o644 if it is 0.
-	Mode fs.FileMode `json:"-"`
+	Mode fs.FileMode
 }
 
 // Change is what becomes of a File.
@@ -64,6 +64,10 @@ func (w Written) Plan(f File) (Change, error) {
 	if err != nil {
 		return "", err
 	}
+	return plan(f, hashes)
+}
+
+func plan(f File, hashes map[string]string) (Change, error) {
 	switch now, err := os.ReadFile(f.Path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return Created, nil
@@ -79,9 +83,12 @@ func (w Written) Plan(f File) (Change, error) {
 
 // Write replaces a file only if it is as netreap left it.
 func (w Written) Write(f File) (Change, error) {
-	change, errPlan := w.Plan(f)
-	hashes, errRead := w.read()
-	if err := cmp.Or(errPlan, errRead); err != nil || change == Kept || change == Unchanged && hashes[f.Path] == hash([]byte(f.Text)) {
+	hashes, err := w.read()
+	if err != nil {
+		return "", err
+	}
+	change, err := plan(f, hashes)
+	if err != nil || change == Kept || change == Unchanged && hashes[f.Path] == hash([]byte(f.Text)) {
 		return change, err
 	}
 	hashes[f.Path] = hash([]byte(f.Text))

@@ -21,7 +21,7 @@ import (
 
 const (
 	requestTimeout = 10 * time.Second
-	// settling is how long etcd may refuse a change of members after the last one.
+	// settling is how long after one change of members etcd may refuse the next.
 	settling = 20 * time.Second
 )
 
@@ -32,7 +32,7 @@ type Admin struct {
 	etcd *clientv3.Client
 }
 
-// Admin does not wait for a connection.
+// Admin returns a client of this server's cluster. It does not wait for a connection.
 func (d Dir) Admin(ctx context.Context) (*Admin, error) {
 	c, err := d.Config()
 	if err != nil {
@@ -50,7 +50,7 @@ func (a *Admin) Close() { _ = a.etcd.Close() }
 
 func (a *Admin) folder(name string) string { return keys.Cluster(a.Cluster.Name).Server() + name + "/" }
 
-// stored is a value, and the revision at which it was read. That is 0 if there is none.
+// stored is a record with the revision of its key, which is 0 if the key does not exist.
 type stored[T Machine | TokenRecord] struct {
 	key      string
 	value    T
@@ -117,7 +117,8 @@ type Machine struct {
 // ID is how commands name it.
 func (m Machine) ID() string { return string(m.Role) + ":" + m.Name }
 
-// user has a part of the key, so that the certificate of a removed machine is no good for another of the same name.
+// user is the machine's name in etcd. It includes a part of the key's fingerprint, so that
+// a removed machine's certificate does not work again when another joins under the same name.
 func (m Machine) user() string { return fmt.Sprintf("%s:%.16s", m.ID(), m.Key) }
 
 func hostOf(m *etcdserverpb.Member) string {
@@ -189,7 +190,7 @@ func (a *Admin) removeMember(ctx context.Context, all []*etcdserverpb.Member, m 
 	return settled(ctx, func() error { _, err := client.MemberRemove(ctx, m.ID); return err })
 }
 
-// settled repeats a change of members while etcd finds the others too newly connected.
+// settled retries a change of members for a while, since etcd refuses one until the others have been connected for some seconds.
 func settled(ctx context.Context, change func() error) error {
 	for end := time.Now().Add(settling); ; {
 		err := change()
@@ -201,7 +202,8 @@ func settled(ctx context.Context, change func() error) error {
 	}
 }
 
-// dropStrayUsers deletes those of machines that are gone. It reads the users first, since a machine's record is written before its user.
+// dropStrayUsers deletes the etcd users of machines that have been removed. A join writes the machine's
+// record before its user, so reading the users first keeps a machine that is joining from looking removed.
 func (a *Admin) dropStrayUsers(ctx context.Context) error {
 	users, err := a.etcd.UserList(ctx)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/netreap/netreap/pkg/server/pki"
 )
 
-// grace is how long after its certificate's end a machine may still renew it, as one that was switched off must.
+// grace is how long after its certificate has expired a machine may still renew it. It may have been switched off meanwhile.
 const grace = 30 * 24 * time.Hour
 
 func (a *Admin) answer(ctx context.Context) (answer enrol.Answer, members []*etcdserverpb.Member, err error) {
@@ -41,7 +41,7 @@ func (a *Admin) join(ctx context.Context, r enrol.Request) (enrol.Answer, error)
 	}
 	record, err := get[TokenRecord](ctx, a.etcd, a.folder("tokens")+token.ID)
 	if err == nil {
-		// Whether it is used up depends on who asks.
+		// A machine that has already joined may repeat its request with a used-up token, so the uses are checked later.
 		err = record.value.admits(token, r.Role, true)
 	}
 	if err == nil {
@@ -103,7 +103,8 @@ func (a *Admin) issue(ctx context.Context, machine stored[Machine], key crypto.P
 	return certificate, a.commit(ctx, append(also, machine.write())...)
 }
 
-// joinServer takes a use of the token each time, since each answer has the authority's key. It gives the use back if it cannot add the member.
+// joinServer counts even a repeated request as a use of the token, since each answer holds the authority's key.
+// It gives the use back if it cannot add the member.
 func (a *Admin) joinServer(ctx context.Context, r enrol.Request, token enrol.Token, record stored[TokenRecord]) (enrol.Answer, error) {
 	joiner := Config{Name: r.Name, Address: r.Address}
 	answer, members, err := a.answer(ctx)
@@ -151,7 +152,7 @@ func (a *Admin) joinServer(ctx context.Context, r enrol.Request, token enrol.Tok
 	return answer, err
 }
 
-// renew gives a machine a certificate for the same key and user, whatever it asks.
+// renew issues a new certificate for the key and user of the one that the machine has shown. The request can change neither.
 func (a *Admin) renew(ctx context.Context, r enrol.Request, chain []*x509.Certificate) (enrol.Answer, error) {
 	authority, err := pki.Read(a.dir.Path("ca.pem"))
 	if err != nil {

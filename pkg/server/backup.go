@@ -17,7 +17,7 @@ import (
 	"github.com/netreap/netreap/pkg/server/pki"
 )
 
-// A backup is a zip file of these two. That is a stored format.
+// A backup is a zip file that holds these two files. That is a stored format.
 const headerName, snapshotName = "cluster.json", "etcd.db"
 
 const (
@@ -26,14 +26,15 @@ const (
 	backupPattern = "backups/netreap-20060102T150405Z.zip"
 )
 
-// header has all that the clients trust, so that they go on with a restored cluster.
+// header holds the cluster's settings and its authority, so that the clients' certificates still work after a restore.
 type header struct {
 	Version   int           `json:"version"`
 	Cluster   enrol.Cluster `json:"cluster"`
 	Authority pki.Authority `json:"authority"`
 }
 
-// Backup writes this member's state, which needs no quorum. Without a path it goes beside the scheduled ones, but is never deleted.
+// Backup writes this member's state to a new file, and needs no quorum. With an empty path the
+// file goes beside the scheduled backups, but is not deleted when those are.
 func (a *Admin) Backup(ctx context.Context, path string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, backupTimeout)
 	defer cancel()

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -17,13 +16,13 @@ func (d Dir) Init(c Config, snapshot string) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	unlock, err := d.lock()
+	unlock, err := d.claim(c)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	authority, err := pki.NewAuthority(c.Cluster.Name)
-	if err := errors.Join(err, c.checkPorts()); err != nil {
+	if err != nil {
 		return err
 	}
 	if snapshot != "" {
@@ -58,7 +57,8 @@ func (c Config) is(m *etcdserverpb.Member) bool {
 	return slices.Contains(m.PeerURLs, c.url(enrol.PeerPort))
 }
 
-// Join has a server add this one as a learner, and makes its files. stop must end the server that may run here.
+// Join asks the server at address to add this one as a learner, and makes its files.
+// It calls stop, which must end any server that runs here, only once a preview has shown that it would be admitted.
 func (d Dir) Join(ctx context.Context, c Config, address string, token enrol.Token, stop func() error) (Config, error) {
 	if pin, err := d.pin(); err == nil && pin != token.Pin {
 		return c, fmt.Errorf("this machine is a server of another cluster: stop it, and move %s away first", d)
@@ -73,14 +73,11 @@ func (d Dir) Join(ctx context.Context, c Config, address string, token enrol.Tok
 	if err := stop(); err != nil {
 		return c, err
 	}
-	unlock, err := d.lock()
+	unlock, err := d.claim(c)
 	if err != nil {
 		return c, err
 	}
 	defer unlock()
-	if err := c.checkPorts(); err != nil {
-		return c, err
-	}
 	request.Preview = false
 	answer, err := asker.Ask(ctx, []string{address}, enrol.JoinPath, request)
 	if err == nil {

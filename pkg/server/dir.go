@@ -31,18 +31,18 @@ type Dir string
 // DefaultDir is the one that the unit uses.
 const DefaultDir Dir = "/var/lib/netreap-server"
 
-// ErrNoServer is a Dir that holds none.
+// ErrNoServer means that a Dir holds no server's files, or that this user may not read them.
 var ErrNoServer = errors.New("this machine is no server: run the command on one, as root, or see `netreap server init`")
 
-// Config is a server's. Its JSON is a stored format.
+// Config is a server's settings. Its JSON is a stored format.
 type Config struct {
 	Cluster enrol.Cluster `json:"cluster"`
 	Name    string        `json:"name"`
 	// Address is the IP address or DNS name by which all other machines reach it.
 	Address string `json:"address"`
-	// Peers is set for a server that has joined others. It counts only at the first start.
+	// Peers is etcd's initial cluster, for a server that has joined others. etcd reads it only at its first start.
 	Peers string `json:"peers,omitempty"`
-	// Quota is etcd's, in bytes, if not defaultQuota.
+	// Quota limits etcd's database, in bytes. 0 means defaultQuota.
 	Quota int64 `json:"quota,omitempty"`
 }
 
@@ -67,7 +67,7 @@ func (c Config) check() error {
 
 func (c Config) url(port string) string { return enrol.URLs(port, c.Address)[0] }
 
-// listenAddress is every address of the machine, unless Address is one of them. It may be a name, or behind NAT.
+// listenAddress uses Address if the machine has that IP address. If it is a DNS name or is behind NAT, the server listens on all addresses.
 func (c Config) listenAddress(port string) string {
 	if net.ParseIP(c.Address) != nil {
 		if probe, err := net.Listen("tcp", net.JoinHostPort(c.Address, "0")); err == nil && probe.Close() == nil {
@@ -77,7 +77,7 @@ func (c Config) listenAddress(port string) string {
 	return net.JoinHostPort("0.0.0.0", port)
 }
 
-// checkPorts says early what would keep the unit from starting.
+// checkPorts reports a port that is taken, which would otherwise show only when the unit fails to start.
 func (c Config) checkPorts() error {
 	for _, port := range []string{enrol.ClientPort, enrol.PeerPort, enrol.Port} {
 		probe, err := net.Listen("tcp", c.listenAddress(port))
@@ -91,7 +91,7 @@ func (c Config) checkPorts() error {
 	return nil
 }
 
-// Path is that of one of its files.
+// Path returns the path of a file in the folder.
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 
 // Settings is the config file with which commands on the server need no flags.
@@ -100,7 +100,7 @@ func (d Dir) Settings() string { return d.Path("netreap.yaml") }
 // Written knows which files are as netreap wrote them.
 func (d Dir) Written() host.Written { return host.Written(d.Path("written.json")) }
 
-// Config fails with ErrNoServer.
+// Config reads the server's settings. It fails with ErrNoServer if there are none.
 func (d Dir) Config() (c Config, err error) {
 	text, err := os.ReadFile(d.Path("server.json"))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
@@ -120,19 +120,13 @@ func (d Dir) authority() (pki.Authority, error) {
 	return pki.Authority{Certificate: string(certificate), Key: string(key)}, errors.Join(errCertificate, errKey)
 }
 
-func (d Dir) pin() (string, error) {
-	authority, err := pki.Read(d.Path("ca.pem"))
-	if err != nil {
-		return "", err
-	}
-	return pki.Fingerprint(authority.RawSubjectPublicKeyInfo), nil
-}
+func (d Dir) pin() (string, error) { return pki.ReadFingerprint(d.Path("ca.pem")) }
 
 func (d Dir) write(name, text string) error {
 	return renameio.WriteFile(d.Path(name), []byte(text), 0o600)
 }
 
-// save writes server.json last, so that a Dir that has it has all.
+// save writes a server's files. server.json comes last, so that a folder which has it is complete.
 func (d Dir) save(c Config, authority pki.Authority, servers []string) error {
 	text, err := json.MarshalIndent(c, "", "  ")
 	if err := errors.Join(err, d.write("ca-key.pem", authority.Key), d.write("ca.pem", authority.Certificate)); err != nil {
@@ -145,7 +139,7 @@ func (d Dir) save(c Config, authority pki.Authority, servers []string) error {
 	return d.write("server.json", string(text)+"\n")
 }
 
-// users are those whose certificates a server makes for itself. Only root's may serve, and be a peer.
+// users are the etcd users whose certificates a server issues to itself. Root's is also its certificate as a server and as a peer.
 var users = []string{rootUser, leaderUser}
 
 func (d Dir) listServers(servers []string) (err error) {
@@ -157,10 +151,11 @@ func (d Dir) listServers(servers []string) (err error) {
 	return err
 }
 
-// LeaderEtcdConfig is how the leader on a server reaches etcd.
+// LeaderEtcdConfig is the path of the file by which the leader on a server reaches etcd.
 func (d Dir) LeaderEtcdConfig() string { return d.Path(leaderUser + "-etcd.yaml") }
 
-// renew needs no other server. etcd and its clients read the files for each new connection.
+// renew issues the server's own certificates: those that are due, or with always all of them.
+// Nothing has to restart, since etcd and its clients read the files for each new connection.
 func (d Dir) renew(c Config, always bool) error {
 	for _, user := range users {
 		if current, err := pki.Read(d.Path(user + ".pem")); !always && err == nil && !pki.Due(current) && current.NotBefore.Before(time.Now()) {
@@ -190,7 +185,7 @@ func (d Dir) tlsFiles() transport.TLSInfo {
 	return transport.TLSInfo{CertFile: d.Path(rootUser + ".pem"), KeyFile: d.Path(rootUser + "-key.pem"), TrustedCAFile: d.Path("ca.pem"), ClientCertAuth: true}
 }
 
-// connect returns a client with every right, of those members or else all.
+// connect returns an etcd client with every right. With no endpoints it uses all the known members.
 func (d Dir) connect(ctx context.Context, endpoints ...string) (*clientv3.Client, error) {
 	if len(endpoints) == 0 {
 		listed, err := clientyaml.NewConfig(d.Path(rootUser + "-etcd.yaml"))
@@ -221,9 +216,21 @@ func (d Dir) lock() (unlock func(), err error) {
 	return func() { _ = file.Close() }, nil
 }
 
+// claim takes the lock for a server that is being set up, and checks that its ports are free.
+func (d Dir) claim(c Config) (unlock func(), err error) {
+	if unlock, err = d.lock(); err != nil {
+		return nil, err
+	}
+	if err := c.checkPorts(); err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
 func (d Dir) hasData() bool { return fileutil.Exist(d.Path("etcd/member/wal")) }
 
-// setDataAside deletes nothing, since it may be the last copy.
+// setDataAside renames etcd's folder. It does not delete it, since that may be the last copy of the data.
 func (d Dir) setDataAside() error {
 	if err := os.RemoveAll(d.Path(startedMark)); err != nil {
 		return err

@@ -21,7 +21,7 @@ const (
 	// An address may be refused refusalBurst times at once, and then once in each refusalGap.
 	refusalBurst = 10
 	refusalGap   = 2 * time.Second
-	// mostAddresses bounds the memory of that.
+	// mostAddresses is how many refused addresses are remembered. At that number all are forgotten.
 	mostAddresses = 4096
 )
 
@@ -40,7 +40,7 @@ func (d *door) serve(ctx context.Context, listener net.Listener) error {
 	routes.HandleFunc("POST "+enrol.RenewPath, d.handle)
 	server := &http.Server{
 		Handler: routes, ReadTimeout: requestTimeout, IdleTimeout: time.Second, ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelDebug),
-		// renew checks a client's certificate itself, since it takes one that has lately ended.
+		// Admin.renew verifies the client's certificate, since TLS would reject one that has recently expired.
 		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, ClientAuth: tls.RequestClientCert, GetCertificate: d.certificate},
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -50,7 +50,7 @@ func (d *door) serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-// certificate comes with the authority's, of which a joiner has only the fingerprint.
+// certificate returns the server's certificate followed by the authority's, of which a joining machine has only the fingerprint.
 func (d *door) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	files := d.admin.dir.tlsFiles()
 	own, errOwn := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
@@ -106,6 +106,6 @@ func (d *door) handle(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == enrol.JoinPath && !request.Preview {
 			d.log.Info("A machine has joined", "from", from, "role", request.Role, "name", request.Name)
 		}
-		_ = json.NewEncoder(w).Encode(answer) // One that has hung up asks again.
+		_ = json.NewEncoder(w).Encode(answer) // A machine that has hung up will ask again.
 	}
 }

@@ -14,7 +14,8 @@ import (
 	"google.golang.org/grpc/peer"
 )
 
-// guard keeps out a certificate whose user is gone. etcd checks a watch only when it begins, and lets any certificate take leases.
+// guard refuses the requests, and ends the streams, of a certificate whose user has been deleted.
+// etcd alone would not: it checks a watch only when that begins, and lets any certificate take leases.
 type guard struct {
 	mu sync.Mutex
 	// store is nil until etcd has started.
@@ -35,7 +36,8 @@ func (g *guard) use(store auth.AuthStore) {
 	g.store, g.users = store, map[string]presence{}
 }
 
-// find also ends the streams of the users that are gone.
+// find returns a context that ends when the user is deleted, or false if there is no such user.
+// If etcd's users have changed, it first ends the streams of those that are gone.
 func (g *guard) find(user string) (context.Context, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -73,7 +75,7 @@ func (g *guard) admit(ctx context.Context) (context.Context, error) {
 			if present, known := g.find(user); known {
 				return present, nil
 			} else if user == rootUser {
-				// It is root who makes the users.
+				// Root has to get in before any user exists, since it creates them.
 				return context.Background(), nil
 			}
 		}
@@ -107,7 +109,7 @@ func (g *guard) options() []grpc.ServerOption {
 			if err = handle(service, endingStream{stream, ctx}); present.Err() != nil {
 				return rpctypes.ErrGRPCPermissionDenied
 			} else if errors.Is(stream.Context().Err(), rpctypes.ErrGRPCNoLeader) {
-				// etcd puts that in its own context's error, which the derived one hides.
+				// etcd reports a lost leader as the error of the stream's context, which the derived context hides.
 				return rpctypes.ErrGRPCNoLeader
 			}
 			return err

@@ -42,15 +42,12 @@ func (d Dir) Restore(c Config, backup string, stop func() error) (Config, error)
 	if err := stop(); err != nil {
 		return c, err
 	}
-	unlock, err := d.lock()
+	unlock, err := d.claim(c)
 	if err != nil {
 		return c, err
 	}
 	defer unlock()
 	c.Peers = ""
-	if err := c.checkPorts(); err != nil {
-		return c, err
-	}
 	if err := d.restoreData(c, source, backup != ""); err != nil {
 		return c, err
 	}
@@ -84,8 +81,9 @@ func unpack(backup, to string) (h header, err error) {
 	return h, errors.Join(err, file.Close())
 }
 
-// restoreData starts at a revision that no watcher can have seen, and marks all before it compacted, so that each lists again.
-// That revision follows the clock, at more than etcd can write in the time, so a second restore also lands above the first.
+// restoreData makes etcd's folder from a snapshot. It starts at a revision that no watcher can have seen,
+// and marks all earlier ones compacted, so that each watcher lists again.
+// That revision grows with the clock, faster than etcd can write, so a second restore also starts above the first.
 func (d Dir) restoreData(c Config, source string, hashed bool) error {
 	const revisionsPerMillisecond, leastStep = 100, 1_000_000_000
 	tool, next := snapshot.NewV3(zap.NewNop()), d.Path("etcd-next")

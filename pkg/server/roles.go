@@ -19,7 +19,7 @@ const (
 	leaderUser = "netreap-cluster"
 )
 
-// Right is one of a role's in etcd.
+// Right lets an etcd role read, or also write, the keys under a prefix.
 type Right struct {
 	Role   string
 	Write  bool
@@ -75,7 +75,7 @@ func (a *Admin) secure(ctx context.Context) error {
 		if right.Write {
 			kind = clientv3.PermReadWrite
 		}
-		// etcd's root has every right, and only its role must exist.
+		// The role root has every right without a grant. It is listed only so that it is created.
 		if right.Role == rootUser || slices.ContainsFunc(held[right.Role], func(p *authpb.Permission) bool { return string(p.Key) == right.Prefix && p.PermType == kind }) {
 			continue
 		}
@@ -93,7 +93,7 @@ func (a *Admin) secure(ctx context.Context) error {
 	return err
 }
 
-// addUser makes one that only a certificate can be.
+// addUser sees that a user exists and has those roles. A new one gets no password, so only a certificate can log in as it.
 func (a *Admin) addUser(ctx context.Context, name string, roles ...string) error {
 	user, err := a.etcd.UserGet(ctx, name)
 	if errors.Is(err, rpctypes.ErrUserNotFound) {

@@ -25,7 +25,7 @@ const (
 	defaultQuota = 8 << 30
 	// restoredMark is a file that says that the tokens in etcd are from a backup.
 	restoredMark = "restored"
-	// startedMark is one that says that there must be data.
+	// startedMark is a file that says that etcd has run here, so that missing data has been lost.
 	startedMark = "started"
 )
 
@@ -46,7 +46,7 @@ func (d Dir) etcdConfig(c Config) *embed.Config {
 	// With HTTP on the same port, gRPC would go through Go's HTTP server, where one busy watch starves the others.
 	e.ListenClientHttpUrls, e.EnableGRPCGateway = []url.URL{{Scheme: "unix", Path: d.Path("metrics.sock")}}, false
 	e.ClientTLSInfo, e.PeerTLSInfo = d.tlsFiles(), d.tlsFiles()
-	// A peer may be behind NAT, and only a server's certificate has that name.
+	// A peer may be behind NAT, so its address is not checked. Its name is: only a server has a certificate for root.
 	e.PeerTLSInfo.AllowedCNs, e.PeerTLSInfo.SkipClientSANVerify = []string{rootUser}, true
 	e.InitialCluster = cmp.Or(c.Peers, c.Name+"="+c.url(enrol.PeerPort))
 	if c.Peers != "" {
@@ -106,7 +106,7 @@ func (d Dir) Run(ctx context.Context, log *slog.Logger) error {
 	return group.Wait()
 }
 
-// repeat logs a failure once, until it changes.
+// repeat runs work at each interval until ctx ends. It does not log the same failure twice in a row.
 func (r *running) repeat(ctx context.Context, interval time.Duration, what string, work func(context.Context) error) {
 	for last := ""; pause.For(ctx, interval); {
 		if err := work(ctx); err == nil || ctx.Err() != nil {
@@ -118,7 +118,7 @@ func (r *running) repeat(ctx context.Context, interval time.Duration, what strin
 	}
 }
 
-// tend needs no quorum.
+// tend ends the streams of deleted users, renews the server's certificates, and updates its list of servers. It needs no quorum.
 func (r *running) tend(context.Context) error {
 	r.guard.find("")
 	var servers []string
@@ -129,7 +129,7 @@ func (r *running) tend(context.Context) error {
 	}
 	slices.Sort(servers)
 	err := r.dir.renew(r.Config, false)
-	// A new member replays the list from the cluster's first days.
+	// A new member that is catching up sees old lists of members. Those do not have it, and are skipped.
 	if urls := enrol.URLs(enrol.ClientPort, servers...); slices.Contains(servers, r.Address) && !slices.Equal(urls, r.etcd.Endpoints()) {
 		r.etcd.SetEndpoints(urls...)
 		err = errors.Join(err, r.dir.listServers(servers))
@@ -137,7 +137,7 @@ func (r *running) tend(context.Context) error {
 	return err
 }
 
-// serve opens the door only once this member votes and authentication is on, so no other certificate exists before that.
+// serve admits machines only once this member votes and authentication is on, so that none gets a certificate while etcd checks no rights.
 func (r *running) serve(ctx context.Context, group *errgroup.Group) error {
 	select {
 	case <-ctx.Done():
@@ -180,7 +180,7 @@ func (r *running) prepare(ctx context.Context) error {
 	if _, err := os.Stat(r.dir.Path(restoredMark)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	// One may have been used or revoked since the backup.
+	// All tokens end, since any of them may have been used or revoked after the backup was made.
 	if _, err := r.etcd.Delete(ctx, r.folder("tokens"), clientv3.WithPrefix()); err != nil {
 		return err
 	}

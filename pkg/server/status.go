@@ -131,6 +131,6 @@ func (d Dir) certificateAt(ctx context.Context, host, port string) (*x509.Certif
 	if err != nil {
 		return nil, err
 	}
-	_ = conn.Close() // The handshake was all.
+	_ = conn.Close() // Only the handshake was needed.
 	return shown, nil
 }

@@ -24,7 +24,7 @@ type TokenRecord struct {
 	Uses    uint `json:"uses"`
 	Used    uint `json:"used"`
 	Revoked bool `json:"revoked,omitempty"`
-	// Hash is that of its secret.
+	// Hash is the SHA-256 of the token's secret.
 	Hash string `json:"hash,omitempty"`
 }
 
@@ -43,7 +43,8 @@ func (r TokenRecord) State() string {
 	return "valid"
 }
 
-// admits tells the cause only to one who has the secret. again is for a machine that it has admitted already.
+// admits says why a token cannot be used, but gives the cause only to a caller who has its secret.
+// With again, for a machine that has already joined, a token that is used up still passes.
 func (r TokenRecord) admits(t enrol.Token, role enrol.Role, again bool) error {
 	const remedy = ": run `netreap server token create %s` on a server"
 	switch state := r.State(); {
@@ -57,7 +58,7 @@ func (r TokenRecord) admits(t enrol.Token, role enrol.Role, again bool) error {
 	return nil
 }
 
-// CreateToken stores only a hash.
+// CreateToken makes a token, and stores only the hash of its secret. With 0 uses it admits any number of machines.
 func (a *Admin) CreateToken(ctx context.Context, role enrol.Role, lifetime time.Duration, uses uint) (enrol.Token, TokenRecord, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -74,7 +75,7 @@ func (a *Admin) CreateToken(ctx context.Context, role enrol.Role, lifetime time.
 	return token, record, nil
 }
 
-// Tokens lists them without their hashes.
+// Tokens lists the tokens' records, without their hashes.
 func (a *Admin) Tokens(ctx context.Context) ([]TokenRecord, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

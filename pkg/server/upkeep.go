@@ -17,7 +17,7 @@ const (
 	upkeepInterval = 5 * time.Second
 	// A member answers nothing while it defragments, so the members take turns of this length.
 	turn = 5 * time.Minute
-	// leastWaste is how many free bytes in the file are worth that.
+	// leastWaste is how many unused bytes the database must have to be worth defragmenting.
 	leastWaste = 64 << 20
 )
 
@@ -31,7 +31,7 @@ func (r *running) upkeep(ctx context.Context) error {
 		return a.Alarm == etcdserverpb.AlarmType_NOSPACE && a.MemberID == uint64(server.MemberID())
 	})
 	if full || backend.SizeInUse() > quota*3/4 {
-		// Past versions go before writes would fail. Watchers that are behind list again.
+		// Drop all past versions before the quota stops writes. Watchers that are behind will list again.
 		if _, err := r.etcd.Compact(ctx, server.KV().Rev(), clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 			return err
 		}

@@ -21,7 +21,7 @@ import (
 	"github.com/netreap/netreap/pkg/server/pki"
 )
 
-// A server's ports, and the paths on the last.
+// A server's ports: etcd's two, and Port for HTTPS, which serves the two paths.
 const (
 	ClientPort, PeerPort, Port = "2379", "2380", "2382"
 	JoinPath, RenewPath        = "/v1/join", "/v1/renew"
@@ -38,7 +38,7 @@ type Cluster struct {
 	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
 	// Lead says that the servers do the leader's work, and clients may not.
 	Lead bool `json:"lead,omitempty"`
-	// Lifetime is that of each certificate.
+	// Lifetime is how long each certificate lasts.
 	Lifetime model.Duration `json:"certificateLifetime"`
 	// Each server makes a backup every BackupInterval, unless that is 0, and keeps BackupsKept.
 	BackupInterval model.Duration `json:"backupInterval"`
@@ -52,9 +52,9 @@ type Request struct {
 	Name  string `json:"name,omitempty"`
 	// Key is from pki.Request.
 	Key []byte `json:"key,omitempty"`
-	// Address is a new server's.
+	// Address is set only by a server that joins.
 	Address string `json:"address,omitempty"`
-	// Preview asks only whether it would be granted, and for the cluster. It uses no token up.
+	// Preview asks whether the request would be granted. The answer has no certificate, and no use of the token is counted.
 	Preview bool `json:"preview,omitempty"`
 }
 
@@ -70,7 +70,7 @@ type Answer struct {
 	Peers string `json:"peers,omitempty"`
 }
 
-// Refusal is a server's reason. To ask another would not help.
+// Refusal is the reason why a server denies a request. Any other server would deny it too.
 type Refusal string
 
 func (r Refusal) Error() string { return string(r) }
@@ -78,14 +78,14 @@ func (r Refusal) Error() string { return string(r) }
 // Refusef makes a Refusal.
 func Refusef(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }
 
-// Asker talks only to the servers of the authority with that fingerprint.
+// Asker sends requests, but only to servers whose authority has the fingerprint Pin.
 type Asker struct {
 	Pin string
-	// Identity is set to renew.
+	// Identity is the machine's certificate. Only a renewal needs it.
 	Identity *tls.Certificate
 }
 
-// verify needs no name, since the authority lets only its own servers serve.
+// verify does not check the host's name, since the authority issues server certificates only to the cluster's servers.
 func (a Asker) verify(state tls.ConnectionState) error {
 	for _, authority := range state.PeerCertificates[1:] {
 		if pki.Fingerprint(authority.RawSubjectPublicKeyInfo) == a.Pin {
@@ -145,7 +145,7 @@ func post(ctx context.Context, client *http.Client, url string, body []byte) (an
 	return answer, json.Unmarshal(text, &answer)
 }
 
-// URLs gives each host's with that port.
+// URLs returns the HTTPS URL of that port on each host.
 func URLs(port string, hosts ...string) (urls []string) {
 	for _, host := range hosts {
 		urls = append(urls, "https://"+net.JoinHostPort(host, port))
@@ -153,7 +153,8 @@ func URLs(port string, hosts ...string) (urls []string) {
 	return urls
 }
 
-// EtcdConfig is the file by which an agent, an operator or a command reaches the servers. The others are paths.
+// EtcdConfig is the text of the file by which an agent, an operator or a command reaches the servers.
+// authority, certificate and key are paths.
 func EtcdConfig(servers []string, authority, certificate, key string) string {
 	return fmt.Sprintf(`# netreap keeps this list up to date, unless you edit the file.
 endpoints: ["%s"]
@@ -165,7 +166,7 @@ key-file: %q
 `, strings.Join(URLs(ClientPort, servers...), `", "`), authority, certificate, key)
 }
 
-// Settings is a config file of netreap. With an etcdConfig it needs no agent.
+// Settings is the text of netreap's config file. Given the path of an EtcdConfig, it names the kvstore, so that no agent has to.
 func (c Cluster) Settings(etcdConfig string) string {
 	text := fmt.Sprintf("allow-checks: true\nservices: true\nservice-cidr: %s\nflows: true\n", c.ServiceCIDR)
 	if etcdConfig != "" {

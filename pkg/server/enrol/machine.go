@@ -22,7 +22,7 @@ import (
 // Machine is the folder of a client's or an author's files.
 type Machine string
 
-// ClientDir is a client's. The agent's container and the operator's have it too.
+// ClientDir is a client's folder. It is also mounted in the containers of the agent and the operator.
 const ClientDir Machine = "/etc/cilium"
 
 func (m Machine) own(name string) string { return filepath.Join(string(m), "joined", name) }
@@ -49,13 +49,10 @@ func (m Machine) Role() Role {
 	return Role(role)
 }
 
-// Pin is that of the cluster which it has joined, or empty.
+// Pin is the fingerprint of the authority of the cluster that the machine has joined, or empty.
 func (m Machine) Pin() string {
-	authority, err := pki.Read(m.own("ca.pem"))
-	if err != nil {
-		return ""
-	}
-	return pki.Fingerprint(authority.RawSubjectPublicKeyInfo)
+	pin, _ := pki.ReadFingerprint(m.own("ca.pem")) // A machine that has not joined has no such file.
+	return pin
 }
 
 // EtcdFile is what EtcdConfig should hold.
@@ -63,10 +60,11 @@ func (m Machine) EtcdFile(servers []string) host.File {
 	return host.File{Path: m.EtcdConfig(), Text: EtcdConfig(servers, m.own("ca.pem"), m.own("client.pem"), m.own("client-key.pem"))}
 }
 
-// Join uses a token, unless it is a preview. A machine that had a certificate gets a new key, so that the old one stays worthless.
+// Join gets a certificate with a token. A preview only asks whether it would.
+// A machine that joins again gets a new key, so that its old certificate does not become valid again.
 func (m Machine) Join(ctx context.Context, server string, token Token, name string, preview bool) (Answer, error) {
 	request, next := Request{Token: token.Reveal(), Role: token.Role, Name: name, Preview: preview}, m.own("next-key.pem")
-	// The key outlasts an attempt whose answer is lost, so that the next needs no second use of the token.
+	// The new key is kept if the answer is lost, so that the server knows the next attempt and counts no second use of the token.
 	if _, err := os.Stat(next); err == nil || !preview {
 		if err = os.MkdirAll(m.own(""), 0o700); err == nil {
 			request.Key, err = pki.Request(next)
@@ -98,7 +96,7 @@ func (m Machine) keep(answer Answer) error {
 	return renameio.WriteFile(m.own("servers.json"), servers, 0o644)
 }
 
-// Ask is a request with the machine's certificate, to those servers or else the known ones. It changes no file.
+// Ask sends a request to renew, with the machine's certificate, to those servers or else the known ones. It changes no file.
 func (m Machine) Ask(ctx context.Context, preview bool, servers ...string) (Answer, error) {
 	identity, err := tls.LoadX509KeyPair(m.own("client.pem"), m.own("client-key.pem"))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -18,7 +18,7 @@ const (
 	Author Role = "author"
 )
 
-// Token admits machines to one role. It has no String method, so that it is printed only on purpose.
+// Token admits machines to one role. It holds a secret, so log only its ID.
 type Token struct {
 	Role Role
 	// Pin is the fingerprint of the cluster's authority, which the joiner checks before it sends anything.
@@ -30,7 +30,7 @@ type Token struct {
 
 var tokenForm = regexp.MustCompile(`^netreap1\.(server|client|author)\.([0-9a-f]{64})\.([a-z2-7]{8})\.([a-z2-7]{26})$`)
 
-// NewToken makes a random one.
+// NewToken makes a token with a random ID and secret.
 func NewToken(role Role, pin string) Token {
 	return Token{role, pin, strings.ToLower(rand.Text()[:8]), strings.ToLower(rand.Text()[:26])}
 }
@@ -40,7 +40,7 @@ func (t Token) Reveal() string {
 	return fmt.Sprintf("netreap1.%s.%s.%s.%s", t.Role, t.Pin, t.ID, t.Secret)
 }
 
-// ParseToken never repeats the text in its error.
+// ParseToken reads a token. Its error never quotes the text, which may hold the secret.
 func ParseToken(text string) (Token, error) {
 	parts := tokenForm.FindStringSubmatch(strings.TrimSpace(text))
 	if parts == nil {

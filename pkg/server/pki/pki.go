@@ -52,7 +52,7 @@ func encode(kind string, der []byte) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 }
 
-// Issue returns a certificate for an etcd user, as PEM. Only with a host may it serve.
+// Issue returns a client certificate for an etcd user, as PEM. Given a host, it is also a server certificate for that host.
 func (a Authority) Issue(key crypto.PublicKey, user, host string, lifetime time.Duration) (string, error) {
 	signer, err := tls.X509KeyPair([]byte(a.Certificate), []byte(a.Key))
 	if err != nil {
@@ -74,22 +74,17 @@ func (a Authority) Issue(key crypto.PublicKey, user, host string, lifetime time.
 	return encode("CERTIFICATE", der), err
 }
 
-// Parse reads the first certificate in PEM.
-func Parse(text string) (*x509.Certificate, error) {
-	block, _ := pem.Decode([]byte(text))
-	if block == nil {
-		return nil, errors.New("it holds no certificate")
-	}
-	return x509.ParseCertificate(block.Bytes)
-}
-
-// Read is Parse for a file.
+// Read returns the first certificate in a PEM file.
 func Read(path string) (*x509.Certificate, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	certificate, err := Parse(string(text))
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return nil, fmt.Errorf("%s: it holds no certificate", path)
+	}
+	certificate, err := x509.ParseCertificate(block.Bytes)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -105,6 +100,15 @@ func Due(c *x509.Certificate) bool { return time.Until(c.NotAfter) < Lifetime(c)
 // Fingerprint is the SHA-256 of a public key, in hex.
 func Fingerprint(subjectPublicKeyInfo []byte) string {
 	return fmt.Sprintf("%x", sha256.Sum256(subjectPublicKeyInfo))
+}
+
+// ReadFingerprint is the Fingerprint of the key of the certificate in a file.
+func ReadFingerprint(path string) (string, error) {
+	certificate, err := Read(path)
+	if err != nil {
+		return "", err
+	}
+	return Fingerprint(certificate.RawSubjectPublicKeyInfo), nil
 }
 
 // Verify says whether the authority has issued a certificate for that use, and it was valid at that time.
@@ -143,7 +147,7 @@ func Key(path string) (crypto.Signer, error) {
 	return x509.ParseECPrivateKey(block.Bytes)
 }
 
-// Request proves that the asker holds the key in a file, which it makes if there is none.
+// Request returns a certificate request, which proves that the sender holds the key in a file. It makes that key if there is none.
 func Request(keyPath string) ([]byte, error) {
 	key, err := Key(keyPath)
 	if err != nil {
@@ -152,7 +156,7 @@ func Request(keyPath string) ([]byte, error) {
 	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 }
 
-// ParseRequest checks that proof. Nothing but the key counts.
+// ParseRequest reads a certificate request, and checks its signature. Trust nothing in it but the key.
 func ParseRequest(der []byte) (*x509.CertificateRequest, error) {
 	request, err := x509.ParseCertificateRequest(der)
 	if err == nil {
