@@ -10,7 +10,7 @@ import (
 	"github.com/netreap/netreap/pkg/pause"
 )
 
-// listGap lies between two lists. Nomad resends all the node's allocations at each change of one.
+// listGap is the least pause between two lists, since Nomad resends all the node's allocations whenever one changes.
 const listGap = 50 * time.Millisecond
 
 // followAllocations asks for the whole node, since nothing else tells of an allocation that has no endpoint.

@@ -116,7 +116,7 @@ func (n *Instances) readChecks(ctx context.Context, a nomad.Allocation, health c
 	}
 }
 
-// noteRead reports only a change, since reads are many.
+// noteRead reports when reads of checks begin to fail, and when they work again. They are too many to report each one.
 func (n *Instances) noteRead(inConsul bool, err error, health cell.Health) {
 	failing := &n.nomadFailing
 	if inConsul {

@@ -23,10 +23,11 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// lookInterval is how soon an allocation's lost link is noticed, of which nothing tells.
+// lookInterval is how often the allocations' links are looked at, since no event reports that one has gone.
 const lookInterval = 3 * time.Second
 
-// publish watches the node's own record, which changes when the leader steps in, and with a wipe or a restore of the kvstore.
+// publish keeps the node's instances in the kvstore. It watches the node's own record, to notice
+// when the leader has written in its place, or the kvstore has been wiped or restored.
 func (n *Instances) publish(ctx context.Context, stores kvstore.Connection, health cell.Health) error {
 	keys := service.Keys(stores.Cluster)
 	var stale atomic.Bool

@@ -44,7 +44,7 @@ func (r *registry) keepAddresses(ctx context.Context, due <-chan struct{}, healt
 		default:
 			health.OK("Each service has an address")
 		}
-		// A review costs as much as the cluster is large.
+		// A review takes longer in a larger cluster. This pause keeps reviews to a fifth of the time.
 		pause.For(ctx, 4*time.Since(start))
 	}
 }
@@ -101,7 +101,7 @@ func (r *registry) reviewAddresses(ctx context.Context) (service.Problem, error)
 	return plan.Problem, r.term.Commit(ctx, nil, []store.Op{{Key: r.keys.Range(), Value: publish.Encode(next)}})
 }
 
-// taken has all that nodes use, or may come to.
+// taken returns the ranges and addresses that nodes use, or may claim later, each with a description.
 func (r *registry) taken(ctx context.Context) (map[netip.Prefix]string, error) {
 	ranges, err := ipam.Read(ctx, r.term, r.term.Cluster)
 	if err != nil {

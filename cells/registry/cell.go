@@ -99,7 +99,7 @@ func (r *registry) run(ctx context.Context, health cell.Health) error {
 	return work.Wait()
 }
 
-// apply says whether the addresses, and the nodes, need a look. Most changes of an instance call for neither.
+// apply takes a step of the watch, and says whether the addresses, and the nodes, need a review. Most changes of an instance need neither.
 func (r *registry) apply(update store.Update) (names, nodes bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

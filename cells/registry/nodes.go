@@ -104,7 +104,7 @@ func (r *registry) setDown(ctx context.Context, m member, down bool) error {
 	return stored.Store(ctx, r.term, service.Published{NomadID: stored.Record.NomadID, Region: stored.Record.Region, Down: down}, nil)
 }
 
-// retire does for a node with no operator what cannot wait: a drain may end the operator before the workloads.
+// retire withdraws the stopping and ended instances of a node whose operator is away. A drain may end the operator before the workloads.
 func (r *registry) retire(ctx context.Context, m member) error {
 	stored, err := publish.Load(ctx, r.term, r.keys, m.name)
 	if err != nil {

@@ -23,7 +23,7 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// missingFor is how long an address that the kvstore lacks is kept, once a leader is at work there.
+// missingFor is how long an address that the kvstore lacks is kept. It counts only while the kvstore has a leader's Range.
 const missingFor = 5 * time.Minute
 
 // Listing is a service's name and address.
@@ -59,7 +59,8 @@ var (
 type Directory struct {
 	db    *statedb.DB
 	table statedb.RWTable[*Listing]
-	// read is set once the kvstore has answered, and led while that has a leader's Range, to when it last gave a full list.
+	// read is set once the kvstore has answered. led is set while the kvstore has a leader's Range.
+	// It holds the time from which missingFor counts: that of the last full list, deletion, or write of the Range.
 	read latest.Value[struct{}]
 	led  latest.Value[time.Time]
 }
@@ -106,7 +107,7 @@ func (d *Directory) find(name service.Name) (Listing, bool) {
 	return *listing, true
 }
 
-// The table's Insert and Delete fail only in a transaction that does not hold it.
+// apply takes a step of the watch. It ignores the errors of Insert and Delete, which fail only in a transaction that does not hold the table.
 func (d *Directory) apply(keys service.Keys, update store.Update) {
 	txn := d.db.WriteTxn(d.table)
 	if update.Full {

@@ -59,7 +59,8 @@ func (s *Services) follow(ctx context.Context, stores kvstore.Connection, health
 	}
 }
 
-// watch ends all the watches if the right is lacking. Other failures are the directory's too, which reports them.
+// watch follows one service's instances. If it is denied, it calls fail, which ends all the watches.
+// It retries any other failure silently, since the directory's watch fails too and reports that.
 func (s *Services) watch(ctx context.Context, stores kvstore.Connection, name service.Name, health cell.Health, fail func(error)) {
 	folder := service.Keys(stores.Cluster).Instances(name)
 	for backoff := (loop.Backoff{}); ; {
@@ -83,7 +84,7 @@ func (s *Services) watch(ctx context.Context, stores kvstore.Connection, name se
 	}
 }
 
-// assembled leaves a row whose listing has gone to followDirectory.
+// assembled is Row.assembled with the row's present listing. If that has gone, the row keeps its address until followDirectory removes it.
 func (s *Services) assembled(r Row) Row {
 	listing, found := s.in.Directory.find(r.Name)
 	if !found {

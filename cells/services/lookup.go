@@ -53,7 +53,8 @@ func (c catalogue) Use(ctx context.Context, name service.Name, user netip.Addr) 
 	return c.get(ctx, name, &user)
 }
 
-// get takes no lock for a service that the same user has asked for lately.
+// get waits until the service's instances are known, and with a user also until the agent balances it.
+// It does not write to the table if the same user has asked since the last sweep.
 func (c catalogue) get(ctx context.Context, name service.Name, user *netip.Addr) (service.Service, error) {
 	listing, err := c.listing(ctx, name)
 	if err != nil {
@@ -144,7 +145,7 @@ func (c catalogue) WorksOn(ctx context.Context, node string, name service.Name) 
 		defer cancel()
 		var names []service.Name
 		if entry, err := stores.KV.Get(ctx, service.Keys(stores.Cluster).Held(node)); err == nil {
-			_ = json.Unmarshal(entry.Value, &names) // An unreadable list vouches for nothing.
+			_ = json.Unmarshal(entry.Value, &names) // An unreadable list counts as empty.
 		}
 		held = heldElsewhere{names, time.Now()}
 		c.elsewhere[node] = held

@@ -19,10 +19,11 @@ import (
 )
 
 const (
-	// presenceGap lies between two looks at what the node has to say, and recheckInterval is how soon a key that a wipe took is put back.
+	// presenceGap is the least pause between two updates of the node's keys.
+	// recheckInterval is how often they are read back, so that those lost in a wipe are written again.
 	presenceGap     = 200 * time.Millisecond
 	recheckInterval = time.Minute
-	// handOverTime is how long a stopping operator goes on answering, while the agent takes the file that leads past it.
+	// handOverTime is how long a stopping operator goes on answering, while the agent loads the file that sends look-ups to the standbys.
 	handOverTime = 300 * time.Millisecond
 )
 
@@ -74,7 +75,7 @@ func (s *Services) publishPresence(ctx context.Context, stores kvstore.Connectio
 		}
 		return err
 	}
-	// The key may still be there from the last operator's lease.
+	// This key is always written: it may exist with the same value, but on the last operator's lease.
 	written[keys.Running(node)] = nil
 	recheck := time.NewTicker(recheckInterval)
 	defer recheck.Stop()
@@ -118,8 +119,8 @@ func (s *Services) publishPresence(ctx context.Context, stores kvstore.Connectio
 	}
 }
 
-// handOver sends the node's look-ups to its standbys, so that none waits for this resolver to time out. When the whole job
-// stops, the standbys say so too: then the agent refuses look-ups at once, and tasks turn to the host's name servers.
+// handOver sends the node's look-ups to its standbys, so that none waits for this resolver to time out. When the whole job stops,
+// the standbys mark themselves away too. Then the agent refuses look-ups at once, and tasks turn to the host's name servers.
 func (s *Services) handOver(out *sink, node string, own service.Resolver) {
 	content := out.current()
 	content.Resolvers, content.Standbys = content.Standbys, nil

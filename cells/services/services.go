@@ -101,7 +101,7 @@ func newServices(in params) (s *Services, err error) {
 	return s, nil
 }
 
-// withdrawDNS says whether tasks were getting the resolver.
+// withdrawDNS stops netreap-cni from giving the resolver to new tasks, and says whether it was doing so.
 func (s *Services) withdrawDNS() bool {
 	err := os.Remove(s.in.Config.CNIDNSFile)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -120,7 +120,7 @@ func (s *Services) AwaitDNS(ctx context.Context) {
 	}
 }
 
-// setProblems replaces those that one part finds, and logs the new ones.
+// setProblems replaces the problems that one part has found, and logs the new ones.
 func (s *Services) setProblems(part string, problems ...service.Problem) {
 	before, _, _ := s.problems.Get()
 	if slices.Equal(before[part], problems) {

@@ -21,7 +21,7 @@ import (
 const (
 	// writeGap leaves the agent a moment of quiet to read the file in, and joins a burst of changes into one reload.
 	writeGap = 10 * time.Millisecond
-	// verifyInterval is how often the agent is asked whether it has the file, and verifyWait how long it may take to.
+	// verifyInterval is how often the agent is asked whether it has loaded the file, and verifyWait is how long loading may take.
 	verifyInterval = 10 * time.Second
 	verifyWait     = 3 * time.Second
 )
@@ -39,8 +39,9 @@ type sink struct {
 // openSink takes over what the last operator left. Who has looked those services up is not known, so any running workload may have.
 func (s *Services) openSink(path string) (*sink, error) {
 	content, err := balancer.Load(path)
-	if _, errFolder := os.Stat(filepath.Dir(path)); errors.Join(err, errFolder) != nil {
-		return nil, errors.Join(err, errFolder)
+	_, errFolder := os.Stat(filepath.Dir(path))
+	if err := errors.Join(err, errFolder); err != nil {
+		return nil, err
 	}
 	s.in.Directory.remember(content.Services)
 	txn := s.in.DB.WriteTxn(s.table)
@@ -114,7 +115,7 @@ func (k *sink) restore() {
 	_, _ = k.flush()                   // It reports its own failure.
 }
 
-// flush needs the lock.
+// flush writes the content, unless the file has it. The caller must hold mu.
 func (k *sink) flush() (wrote bool, err error) {
 	text := k.content.Encode()
 	if bytes.Equal(text, k.written) {

@@ -31,7 +31,7 @@ func (r *Row) held() bool { return len(r.users) > 0 }
 // ready says whether there is anything to go by: the kvstore's answer, or what an earlier operator knew.
 func (r *Row) ready() bool { return r.feed.Read || len(r.Ports) > 0 }
 
-// withUser shares no map with the row that it copies.
+// withUser returns the row with that user added. It copies the map, since readers of the table may hold the old one.
 func (r Row) withUser(user netip.Addr) Row {
 	users := map[netip.Addr]int{}
 	maps.Copy(users, r.users)

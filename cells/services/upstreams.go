@@ -14,7 +14,8 @@ type upstreams struct {
 	read    time.Time
 }
 
-// nameServers are the host's, less this resolver itself. A site may list that for the sake of its host's programs.
+// nameServers are those of --dns-upstreams, or else of /etc/resolv.conf. That file may list this
+// resolver for the host's own programs, so it is left out, or it would forward to itself.
 func (s *Services) nameServers() []netip.AddrPort {
 	if len(s.listening.upstreams) > 0 {
 		return s.listening.upstreams

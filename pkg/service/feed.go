@@ -15,7 +15,7 @@ import (
 // Nor is the deletion of a key that lists instances, since netreap empties a key before it deletes it. The nodes put their
 // keys right within seconds, and until then what was known before is the better guess.
 type Feed struct {
-	// Read says that the kvstore has answered, and Doubts that some of its answer waits for Settle.
+	// Read says that the kvstore has answered. Doubts says that a part of its answer is not believed until Settle is called.
 	Read, Doubts bool
 
 	revision uint64
@@ -62,7 +62,7 @@ func (f Feed) Apply(folder string, update store.Update) Feed {
 		case json.Unmarshal(entry.Value, &stored) != nil:
 			next.byNode[node] = nodeFeed{believed: believed, stored: believed}
 		case update.Full && entry.Revision <= f.revision:
-			// The watch has been past this write, so the kvstore has gone back if it is news.
+			// The watch has already passed this revision, so if the value differs, the kvstore has been restored.
 			next.byNode[node] = nodeFeed{believed: believed, stored: stored}
 		default:
 			next.byNode[node] = nodeFeed{believed: stored, stored: stored}
@@ -72,7 +72,7 @@ func (f Feed) Apply(folder string, update store.Update) Feed {
 	return next
 }
 
-// Settle believes the kvstore after all.
+// Settle ends the doubts, and believes what the kvstore has.
 func (f Feed) Settle() Feed {
 	next := Feed{Read: f.Read, revision: f.revision, byNode: map[string]nodeFeed{}}
 	for node, known := range f.byNode {
@@ -83,7 +83,8 @@ func (f Feed) Settle() Feed {
 	return next
 }
 
-// Instances lists them. Those of a node whose key is missing keep their connections, and get new ones only if no other instance can.
+// Instances lists those that are believed. If a node's key is missing, its instances keep
+// their connections, and get new ones only if no other instance is healthy.
 func (f Feed) Instances() (all []Instance) {
 	var missing []Instance
 	for _, known := range f.byNode {

@@ -38,7 +38,7 @@ type Instance struct {
 	// Workload says that it is on Cilium's network, so that policies know it by its labels.
 	Workload bool   `json:"workload,omitempty"`
 	Health   Health `json:"health"`
-	// Why explains Health. It stays the same while that does, since every change is a write.
+	// Why explains Health. It must hold nothing that keeps changing, since each change is a write to the kvstore.
 	Why string `json:"why"`
 }
 
@@ -64,11 +64,12 @@ type Service struct {
 	Instances []Instance `json:"instances"`
 }
 
-// Assemble puts a service together from the instances of all nodes. With none it keeps lastPorts, so that callers are refused and not ignored.
+// Assemble puts a service together from the instances of all nodes. With no usable instance it keeps
+// lastPorts, so that a connection is refused at once and does not time out.
 func Assemble(name Name, address netip.Addr, lastPorts []uint16, instances []Instance) Service {
 	s := Service{Name: name, Address: address, Ports: []uint16{}, Instances: append([]Instance{}, instances...)}
 	slices.SortFunc(s.Instances, Instance.Compare)
-	// Nomad keeps "Web" and "web" apart, so they must not be mixed. The one in lower case sorts last.
+	// To Nomad "Web" and "web" are two services, so their instances must not be mixed. The greatest spelling wins, which favours lower case.
 	var spelling string
 	for _, i := range s.Instances {
 		spelling = max(spelling, i.Spelling)

@@ -49,7 +49,7 @@ func NameIn(folder, key string) (name Name, rest string, ok bool) {
 	return name, rest, ok && IsLabel(name.Namespace) && IsLabel(name.Service)
 }
 
-// Range is the leader's --service-cidr. That it exists says that a leader has been through the addresses.
+// Range is the leader's --service-cidr. It is written after the addresses, so it also shows that a leader has reviewed them.
 type Range struct {
 	CIDR    netip.Prefix `json:"cidr"`
 	Problem Problem      `json:"problem,omitzero"`
@@ -74,7 +74,7 @@ type Published struct {
 	Refused []Problem `json:"refused,omitempty"`
 	// Down is the leader's note that Nomad reports the node down. While it is set, the node has no instances.
 	Down bool `json:"down,omitempty"`
-	// Edits counts the leader's writes of the node's instances. By it the node notices them.
+	// Edits counts the leader's writes of the node's instances. The node watches only this record, and notices them by the count.
 	Edits int `json:"edits,omitempty"`
 }
 
@@ -119,7 +119,7 @@ type Problem struct {
 
 func (p Problem) Error() string { return p.Subject + ": " + p.Cause + "; " + p.Remedy }
 
-// On is a node's own problem, as others name it.
+// On adds the name of the node that has the problem to its subject.
 func (p Problem) On(node string) Problem {
 	p.Subject = "node " + node + ", " + p.Subject
 	return p

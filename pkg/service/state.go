@@ -32,7 +32,7 @@ type State struct {
 	keys Keys
 }
 
-// NewState is empty.
+// NewState returns an empty State.
 func NewState(k Keys) *State {
 	return &State{
 		Addresses: map[Name]Stored[Address]{}, Instances: map[Name]map[string][]Instance{}, Published: map[string]Stored[Published]{},
@@ -40,7 +40,7 @@ func NewState(k Keys) *State {
 	}
 }
 
-// Read takes the whole state.
+// Read reads the whole state from the kvstore.
 func Read(ctx context.Context, r store.Reader, k Keys) (*State, error) {
 	entries, _, err := r.List(ctx, k.All())
 	if err != nil {
@@ -64,7 +64,7 @@ func (s *State) Apply(update store.Update) {
 	}
 }
 
-// take has an entry with no revision for a deleted key.
+// take applies one key. An entry with no revision stands for a deleted key.
 func (s *State) take(entry store.Entry) {
 	var err error
 	folder, path, _ := strings.Cut(strings.TrimPrefix(entry.Key, s.keys.All()), "/")
@@ -121,7 +121,7 @@ func (s *State) setInstances(name Name, node string, entry store.Entry) error {
 	return err
 }
 
-// Service puts one together. It is false for a name that DNS does not know, and that no node publishes.
+// Service assembles the service of that name. It is false if DNS does not know the name and no node publishes it.
 func (s *State) Service(name Name) (Service, bool) {
 	address, named := s.Addresses[name]
 	instances := slices.Concat(slices.Collect(maps.Values(s.Instances[name]))...)
@@ -141,7 +141,7 @@ func (s *State) Services() []Service {
 	return all
 }
 
-// Problems lists what keeps a call by name from working. An instance that fails its checks is none: that is what checks are for.
+// Problems lists what keeps a call by name from working. An instance that fails its checks is not listed, since it is meant to get no calls.
 func (s *State) Problems() []Problem {
 	problems := []Problem{}
 	add := func(p Problem) {

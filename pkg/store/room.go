@@ -6,7 +6,7 @@ import (
 	"math"
 )
 
-// FullRemedy is what ends an ErrFull. Only etcd has a quota.
+// FullRemedy tells the user how to recover from ErrFull. Only etcd has a quota.
 const FullRemedy = "run `etcdctl compact REVISION`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`; " +
 	"then give etcd --auto-compaction-retention, or a larger --quota-backend-bytes"
 

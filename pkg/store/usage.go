@@ -8,7 +8,7 @@ type Sized interface {
 	Usage(context.Context) (used, quota int64, err error)
 }
 
-// Named is a store that knows who it is used by.
+// Named is a store that can say whose credentials it uses.
 type Named interface {
 	// User is the name of the token, the certificate or the account in use. It is empty if there is none, or it cannot be told.
 	User(context.Context) string

@@ -62,7 +62,7 @@ func Decide(c Cluster) Plan {
 		case record.IdleSince.IsZero():
 			p.Put[name] = service.Address{Address: record.Address, IdleSince: c.Now, Ports: c.LastPorts[name]}
 		case !record.Retired && idle >= c.Quarantine:
-			// The quarantine counts from now, however late this is.
+			// IdleSince is moved, so that the address stays unused for a whole quarantine from now, however late this review is.
 			p.Put[name] = service.Address{Address: record.Address, IdleSince: c.Now.Add(-c.Quarantine), Retired: true}
 		}
 	}
@@ -74,7 +74,7 @@ func Decide(c Cluster) Plan {
 		}
 		switch {
 		case !record.Address.IsValid(), !c.CIDR.Contains(record.Address) && c.overlap(netip.PrefixFrom(record.Address, 32)) != "":
-			// An address from an earlier range stays, unless it is in the way.
+			// An address from an earlier --service-cidr stays, unless the nodes now use it.
 			homeless = append(homeless, name)
 		case !record.IdleSince.IsZero():
 			p.Put[name] = service.Address{Address: record.Address}

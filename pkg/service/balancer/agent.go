@@ -15,7 +15,8 @@ const Flags = "--lb-state-file=/var/lib/netreap/services/services.json --lb-stat
 // slowestInterval leaves a node time to load a service while a look-up waits.
 const slowestInterval = 100 * time.Millisecond
 
-// CheckAgent says whether an agent can balance services, and what is wrong with its settings. A slow one can, with a problem.
+// CheckAgent says whether an agent can balance services, and what is wrong with its settings.
+// An agent that is slow to read its file is able to, but has a problem.
 func CheckAgent(s agent.Settings) (able bool, problems []service.Problem) {
 	p := service.Problem{Kind: service.ProblemAgent, Subject: "cilium-agent", Remedy: "start it with " + Flags + ", and share that directory with netreap"}
 	switch {

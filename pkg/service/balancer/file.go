@@ -23,7 +23,7 @@ import (
 
 const (
 	dnsPort = 53
-	// ownNamespace has the name servers, which begin every file. No namespace of Nomad's has an underscore.
+	// ownNamespace holds the services for the name servers, which come first in every file. No namespace of Nomad's has an underscore.
 	ownNamespace = "_netreap"
 )
 
@@ -100,7 +100,7 @@ func (c Content) Encode() []byte {
 func (p port) slices() (all []discoveryv1.EndpointSlice) {
 	byPort := map[uint16][]discoveryv1.Endpoint{}
 	for _, backend := range slices.SortedFunc(maps.Keys(p.backends), netip.AddrPort.Compare) {
-		// One that is terminating keeps its connections. If it were serving too, it would get new ones whenever none is ready.
+		// A terminating backend keeps its connections. If it were marked serving too, it would get new ones whenever no backend is ready.
 		ready := p.backends[backend]
 		byPort[backend.Port()] = append(byPort[backend.Port()], discoveryv1.Endpoint{
 			Addresses:  []string{backend.Addr().String()},
@@ -122,7 +122,7 @@ func (p port) slices() (all []discoveryv1.EndpointSlice) {
 // ErrForeign is a file with services that netreap did not write.
 var ErrForeign = errors.New("it holds services that are not netreap's")
 
-// Load reads the file. One that is absent, empty or torn holds nothing, to the agent too.
+// Load reads the file. If that is absent, empty or half written, it holds no services, as the agent also sees it.
 func Load(path string) (Content, error) {
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -32,7 +32,7 @@ type Result struct {
 	At time.Time
 }
 
-// isOf tells apart the blocks of an allocation that have one name, as far as the provider does.
+// isOf says whether the result belongs to a service block. Blocks of the same name are told apart as far as the provider's answer allows.
 func (r Result) isOf(a nomad.Allocation, block workload.Service) bool {
 	if r.Service != block.Name {
 		return false
@@ -67,7 +67,7 @@ func tasksOf(a nomad.Allocation, block workload.Service) []string {
 	return a.Job.MainTasks(a.TaskGroup)
 }
 
-// stateOfTasks is Healthy if only the checks are left to ask.
+// stateOfTasks is a block's health as far as its allocation and tasks show. If that is Healthy, its checks decide.
 func stateOfTasks(a nomad.Allocation, block workload.Service) (service.Health, string) {
 	if !a.CanChange() {
 		return service.Stopping, toldToStop
@@ -78,8 +78,8 @@ func stateOfTasks(a nomad.Allocation, block workload.Service) (service.Health, s
 	tasks := tasksOf(a, block)
 	idle := slices.DeleteFunc(slices.Clone(tasks), func(name string) bool { _, runs := runningSince(a.TaskStates[name]); return runs })
 	if len(idle) < len(tasks) {
-		// Nothing says which of a group's tasks listens. One that has finished is not it. A check can tell,
-		// once the task is down, unless it is Consul's, which does not say whether it has run since.
+		// Some tasks run, and nothing says which of the group's tasks listens. One that is dead is taken not to. With a check, one that
+		// has not started is left to the check. So is one that is down, unless the check is Consul's, which does not say when it last ran.
 		idle = slices.DeleteFunc(idle, func(name string) bool {
 			task := a.TaskStates[name]
 			return task.State == "dead" || len(block.Checks) > 0 && (task.StartedAt.IsZero() || task.State != "running" && !block.InConsul())

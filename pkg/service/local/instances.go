@@ -133,7 +133,7 @@ func (n Node) onCilium(a nomad.Allocation) bool {
 		a.Job.UsesCNI(a.TaskGroup) && slices.ContainsFunc(n.Ranges, func(r netip.Prefix) bool { return r.Contains(address) })
 }
 
-// locate never takes Nomad's word for the address. After a reboot that may be another workload's.
+// locate gives an instance its endpoint's addresses. It never uses the address that Nomad has, which after a reboot may be another workload's.
 func locate(i *service.Instance, network Network, before service.Instance) {
 	switch {
 	case !network.Linked:

@@ -16,7 +16,7 @@ const (
 	longestPause = 10 * time.Second
 )
 
-// Pace says when to read an allocation's checks next. Nomad tells nobody of a new result, and each read costs its
+// Pace says when to read an allocation's checks next. Nomad sends no event for a new result, and each read costs its
 // servers a request. But it runs a check at a fixed interval, so Pace reads eagerly only while a result is due.
 type Pace struct {
 	lastRead time.Time

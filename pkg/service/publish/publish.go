@@ -59,7 +59,7 @@ func get[T any](ctx context.Context, from store.Getter, key string) (value T, re
 }
 
 // Store writes what differs, and nothing if nothing does. It fills in the record's Services and Edits. After an error, Load again.
-// Only the leader gives further conditions.
+// Only the leader gives further conditions, in also, and a write of instances with those counts in Edits.
 func (n *Node) Store(ctx context.Context, to store.Writer, record service.Published, want map[service.Name][]service.Instance, also ...store.Condition) error {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(want)), maps.Keys(n.Instances))
 	slices.SortFunc(names, service.Name.Compare)

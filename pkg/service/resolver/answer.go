@@ -15,7 +15,7 @@ import (
 
 const zone = service.Domain + "."
 
-// How long an answer may be kept, in seconds. A service's address lasts, and its instances and its absence may not.
+// How long an answer may be cached, in seconds. A service's address is stable, but its instances, or its absence, may change at any time.
 const (
 	addressTTL  = 5
 	instanceTTL = 1
@@ -54,7 +54,7 @@ func (r *Resolver) answer(ctx context.Context, query *dns.Msg, name string, who 
 	reply, question := new(dns.Msg).SetReply(query), query.Question[0]
 	reply.Authoritative, reply.RecursionAvailable = true, true
 	var err error
-	// The zone and a namespace exist, and have no records. To deny them would deny all names below.
+	// The zone and a namespace get an empty answer, since NXDOMAIN would also deny every name below them.
 	if labels := dns.SplitDomainName(strings.TrimSuffix(name, zone)); len(labels) >= 2 {
 		if s, ok := parse(labels); ok {
 			err = r.fill(ctx, reply, question, s, who)
@@ -79,7 +79,7 @@ func (r *Resolver) answer(ctx context.Context, query *dns.Msg, name string, who 
 func (r *Resolver) fill(ctx context.Context, reply *dns.Msg, question dns.Question, s subject, who asker) error {
 	isAddress := !s.onlySRV && (question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA)
 	ofWorkload := !who.onHost && !s.instance.IsValid()
-	// A service's address is IPv4. An instance's IPv6 address would take a workload past it.
+	// A workload gets no AAAA record: a service's address is IPv4, and an instance's IPv6 address would bypass it.
 	if !isAddress && (question.Qtype != dns.TypeSRV || s.instance.IsValid()) || ofWorkload && question.Qtype == dns.TypeAAAA {
 		return r.Catalogue.Exists(ctx, s.service)
 	}

@@ -41,7 +41,7 @@ func NewFleet(self string, own service.Resolver, all map[string]service.Resolver
 	return f
 }
 
-// place is false for an address that is neither a node's nor a workload's.
+// place says who asks from an address. It is false for one that is neither a node's nor a workload's.
 func (f *Fleet) place(address netip.Addr) (asker, bool) {
 	if at := slices.IndexFunc(f.own.Ranges, func(r netip.Prefix) bool { return r.Contains(address) }); at >= 0 {
 		// The agent's DNS proxy asks for a workload from an address of the node.

@@ -13,10 +13,10 @@ import (
 const (
 	// mostWaiting bounds the queries that wait for another server, each of which takes a socket.
 	mostWaiting = 1000
-	// upstreamTimeout is for each of the host's name servers. firstTimeout is for one that has another behind it.
+	// upstreamTimeout is for the last of the host's name servers, and firstTimeout for each one before it.
 	upstreamTimeout = 4 * time.Second
 	firstTimeout    = time.Second
-	// relayTimeout is shorter than a task's own, and silentFor is how long a node that let it pass is not asked again.
+	// relayTimeout is shorter than a task's own time-out. A node that has not answered within it is not asked again for silentFor.
 	relayTimeout = time.Second
 	silentFor    = 3 * time.Second
 	// relayOption is the EDNS option that holds the address of a relayed query's first source. The number is for local use.

@@ -56,7 +56,7 @@ type Resolver struct {
 	Fleet func() *Fleet
 	// Upstreams gives the host's own name servers.
 	Upstreams func() []netip.AddrPort
-	// Answered, if set, is told of each address that an outside name had, before the asker is.
+	// Answered, if set, is called with each address in the answer for an outside name, before the asker gets that answer.
 	Answered func(asker, address netip.Addr, name string)
 
 	counts  [outcomes]atomic.Uint64
@@ -112,7 +112,7 @@ func (r *Resolver) handler(ctx context.Context, onHost bool) dns.Handler {
 	})
 }
 
-// largestDatagram crosses a tunnel in one piece.
+// largestDatagram is the size of the largest answer by UDP. It is small enough to cross a tunnel unfragmented.
 const largestDatagram = 1232
 
 func (r *Resolver) respond(ctx context.Context, query *dns.Msg, from netip.Addr, network string, onHost bool) (*dns.Msg, Outcome) {

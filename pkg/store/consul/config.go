@@ -22,7 +22,7 @@ const (
 	tlsOption     = "consul.tlsconfig"
 )
 
-// newClient lays the options over the CONSUL_* environment. It leaves in config what the client uses.
+// newClient lays the options over the CONSUL_* environment. It updates config to the settings that the client uses.
 func newClient(config *api.Config, options map[string]string) (*api.Client, error) {
 	if address := options[addressOption]; address != "" {
 		config.Address = address
@@ -54,8 +54,8 @@ func newClient(config *api.Config, options map[string]string) (*api.Client, erro
 	return client, nil
 }
 
-// refuseRedirect follows none. Consul redirects a path with "//" or ".." to
-// another key, which no retry cures. Any other redirect is a proxy's, and may pass.
+// refuseRedirect makes each redirect an error. Consul redirects a path with "//" or ".." to
+// another key, which no retry cures. Any other redirect is a proxy's, and may be temporary.
 func refuseRedirect(_ *http.Request, via []*http.Request) error {
 	if asked := via[0].URL.Path; path.Clean(asked) != strings.TrimSuffix(asked, "/") {
 		return fmt.Errorf(`%w: the request was redirected: a prefix may not hold "//" or ".."`, store.ErrSettings)
@@ -63,7 +63,7 @@ func refuseRedirect(_ *http.Request, via []*http.Request) error {
 	return fmt.Errorf("the request was redirected, so the answer is not Consul's: check %s or %s", addressOption, api.HTTPAddrEnvName)
 }
 
-// authorizer sends the token that is in the file now, and gives every refusal one type.
+// authorizer sends the token that is in the file now, and turns each answer 403 into store.ErrDenied.
 type authorizer struct {
 	next      http.RoundTripper
 	tokenFile string

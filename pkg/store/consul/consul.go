@@ -20,7 +20,7 @@ import (
 // Kind is Consul's name in settings.
 const Kind = "consul"
 
-// MaxValue is the size of the largest value. Past Limits, it must be alone in its Commit.
+// MaxValue is the size of the largest value. One that exceeds Limits must be the only op of its Commit.
 const MaxValue = 512 << 10
 
 const (
@@ -73,7 +73,7 @@ func (c *consul) explain(action string, err error) error {
 	return fmt.Errorf("consul at %s://%s: %s: %w", c.config.Scheme, c.config.Address, action, err)
 }
 
-// bounded also ends a request at Close.
+// bounded returns a context that ends after timeout, or when the store is closed.
 func (c *consul) bounded(ctx context.Context, timeout time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	detach := context.AfterFunc(c.life, cancel)
@@ -166,7 +166,7 @@ func (c *consul) listAfter(ctx context.Context, prefix string, index uint64) ([]
 	return entries, meta.LastIndex, nil
 }
 
-// mayRead reads the prefix as a key, which answers 403 where a list answers as if it were empty.
+// mayRead checks the right to a prefix by reading it as a key. Consul refuses that read with 403, but answers a denied list as empty.
 func (c *consul) mayRead(ctx context.Context, prefix string) error {
 	if prefix == "" {
 		return nil

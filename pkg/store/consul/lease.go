@@ -14,7 +14,7 @@ import (
 
 const (
 	minTTL = 10 * time.Second
-	// lockDelay is the least there is, since 0 means 15 s. The fence makes a delay needless.
+	// lockDelay is the shortest that Consul takes, since 0 means 15 s. None is needed: each of a leader's writes checks its session.
 	lockDelay      = time.Millisecond
 	destroyTimeout = 2 * time.Second
 )

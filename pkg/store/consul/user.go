@@ -10,7 +10,7 @@ import (
 
 var _ store.Named = (*consul)(nil)
 
-// anonymous is the accessor of the token that a request without one has.
+// anonymous is the accessor of the token that Consul uses for a request that has none.
 const anonymous = "00000000-0000-0000-0000-000000000002"
 
 // User is the token's description.

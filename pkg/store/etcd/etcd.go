@@ -64,10 +64,10 @@ func (e *etcd) Close() {
 	e.locks.close()
 }
 
-// client is made on demand, because making one logs in.
+// client makes the client on first use, because making one logs in to etcd.
 func (e *etcd) client(ctx context.Context) (*clientv3.Client, error) {
 	if client := e.connected.Load(); client != nil {
-		// Close ends the client a moment later.
+		// After Close the client goes on working for a moment, but must not be used.
 		return client, e.life.Err()
 	}
 	select {

@@ -79,7 +79,7 @@ func (l *lease) Campaign(ctx context.Context, name string, candidate []byte) (st
 	if err != nil {
 		return nil, l.etcd.explain(fmt.Sprintf("campaigning for %q", name), err)
 	}
-	// The queue also moves on for a candidate whose own key went while it waited.
+	// etcd's Campaign also succeeds for a candidate whose own key was deleted while it waited. An empty commit checks that key.
 	won := &leader{lease: l, key: election.Key(), created: election.Rev()}
 	if err := won.Commit(ctx, nil, nil); err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 	"github.com/netreap/netreap/pkg/store"
 )
 
-// agentLocks takes locks through Cilium's own client, so that they are the agent's by construction.
+// agentLocks takes locks through Cilium's own client, so that they are sure to be the same locks that an agent takes.
 type agentLocks struct {
 	options map[string]string
 

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// tick divides the wall clock. A renewal waits for the next one.
+	// A renewal waits until the wall clock is at a multiple of tick.
 	tick = 250 * time.Millisecond
 	// sameTick is how long after one renewal another may follow at once.
 	sameTick = 10 * time.Millisecond

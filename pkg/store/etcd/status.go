@@ -15,7 +15,7 @@ var (
 	_ store.Named = (*etcd)(nil)
 )
 
-// defaultQuota is that of a member that does not say its own, as before 3.6.
+// defaultQuota is assumed for a member that does not report its quota, as none does before etcd 3.6.
 const defaultQuota = 2 << 30
 
 func (e *etcd) Usage(ctx context.Context) (used, quota int64, err error) {

@@ -19,7 +19,7 @@ import (
 
 const (
 	progressInterval = 5 * time.Second
-	// maxBreaks is how many streams in a row may end young before Watch gives up.
+	// maxBreaks is how many streams in a row may end within progressInterval before Watch gives up.
 	maxBreaks = 3
 )
 
