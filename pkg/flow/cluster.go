@@ -21,13 +21,19 @@ type Cluster struct {
 	Unreadable map[string]string
 }
 
-// NewCluster has no records.
+// NewCluster returns a cluster with no records.
 func NewCluster(k Keys) *Cluster {
 	return &Cluster{Keys: k, Nodes: map[string]Node{}, Unreadable: map[string]string{}}
 }
 
-// Read reads them all.
+// Read reads the records of all nodes, and the leader's plan.
 func Read(ctx context.Context, kv store.Reader, k Keys) (*Cluster, error) {
+	return ReadTrimmed(ctx, kv, k, func(node Node, _ int) Node { return node })
+}
+
+// ReadTrimmed is Read for a caller with little memory. It decodes one node at a time, and keeps
+// only what trim returns of it. trim is also told how many nodes are stored.
+func ReadTrimmed(ctx context.Context, kv store.Reader, k Keys, trim func(node Node, nodes int) Node) (*Cluster, error) {
 	c := NewCluster(k)
 	entries, _, err := kv.List(ctx, k.Nodes())
 	if err == nil {
@@ -36,7 +42,13 @@ func Read(ctx context.Context, kv store.Reader, k Keys) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the recorded connections: %w", err)
 	}
-	c.Apply(store.Update{Entries: entries})
+	for i := range entries {
+		names := c.Apply(store.Update{Entries: entries[i : i+1]})
+		entries[i] = store.Entry{} // Its memory can go before the rest has been decoded.
+		for _, name := range names {
+			c.Nodes[name] = trim(c.Nodes[name], len(entries))
+		}
+	}
 	return c, nil
 }
 
@@ -57,7 +69,7 @@ func (c *Cluster) Apply(update store.Update) (names []string) {
 	return names
 }
 
-// Workloads has each one's labels from the node that ran it last.
+// Workloads lists every workload that a node has seen, with its labels from the node that ran it last.
 func (c *Cluster) Workloads(now time.Time) map[End]Seen {
 	all := map[End]Seen{}
 	for _, name := range slices.Sorted(maps.Keys(c.Nodes)) {
@@ -73,13 +85,13 @@ func (c *Cluster) Workloads(now time.Time) map[End]Seen {
 	return all
 }
 
-// Coverage says how much the records are worth.
+// Coverage says how complete the records are.
 type Coverage struct {
 	// Since is when the first node began to record, but no longer ago than records are kept. It is unset if none has.
 	Since time.Time `json:"since,omitzero"`
 	// Recording counts the nodes that record now.
 	Recording int `json:"recording"`
-	// Uncovered are those that do not, or not fully.
+	// Uncovered are the nodes that do not record, or not fully.
 	Uncovered []Uncovered `json:"uncovered"`
 	// Gaps are in the order of their nodes.
 	Gaps []NodeGap `json:"gaps"`
@@ -185,7 +197,7 @@ func Span(d time.Duration) string {
 	return d.String()
 }
 
-// IsOff says that no node records, or has. It takes the cluster's Coverage.
+// IsOff says that no node records connections, and none has recorded any. It takes the cluster's Coverage.
 func (c *Cluster) IsOff(reports []report.Node, coverage Coverage) bool {
 	return coverage.Since.IsZero() && len(c.Unreadable) == 0 && !slices.ContainsFunc(reports, func(n report.Node) bool { return n.Flows != nil })
 }

@@ -45,14 +45,7 @@ var Crowd = End{Class: Outside}
 // EndOf names the endpoints that have those labels. It also returns the labels as the next run of their job would have them.
 func EndOf(labels []string) (End, []string) {
 	label := func(key string) string { return workload.SourceNetreap + ":" + key + "=" }
-	value := func(key string) string {
-		for _, one := range labels {
-			if value, found := strings.CutPrefix(one, label(key)); found {
-				return value
-			}
-		}
-		return ""
-	}
+	value := func(key string) string { return workload.Value(labels, key) }
 	e := End{Class: Workload, Namespace: value(workload.KeyNamespace), Job: value(workload.KeyJob), Group: value(workload.KeyGroup)}
 	lasting := slices.Sorted(slices.Values(labels))
 	if e.Job == "" {

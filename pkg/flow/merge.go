@@ -53,7 +53,7 @@ func nameAddresses(all []*Record) {
 	}
 }
 
-// mergeKind takes the records of one kind.
+// mergeKind merges the records of one kind into at most four: passed, dropped at the source, dropped at the destination, and unanswered.
 func mergeKind(records []*Record) (merged []*Record) {
 	sum := func(verdict Verdict, side Side) (total *Record) {
 		for _, r := range records {
@@ -68,6 +68,7 @@ func mergeKind(records []*Record) (merged []*Record) {
 		}
 		return total
 	}
+	// once joins what both ends saw of the same connections, so it takes the larger count and not the sum.
 	once := func(left, arrived *Record) *Record {
 		if left == nil {
 			left, arrived = arrived, nil
@@ -102,19 +103,19 @@ func mergeKind(records []*Record) (merged []*Record) {
 	return merged
 }
 
-// Passing finds the needed connections that a dropped one is of a kind with.
+// Passing is an index of the Needed records, by which a drop is matched with connections of its kind that passed.
 type Passing struct {
 	byKind map[Kind]*Record
 }
 
-// NewPassing takes merged records.
+// NewPassing indexes records that Merge has made.
 func NewPassing(records []*Record) Passing {
 	p := Passing{map[Kind]*Record{}}
 	p.Add(records)
 	return p
 }
 
-// Add takes the kinds that it does not have yet.
+// Add indexes more records. A kind that is known already keeps its record.
 func (p Passing) Add(records []*Record) {
 	for _, r := range records {
 		if !r.Needed() {
@@ -140,7 +141,7 @@ func (r *Record) aliases() []Kind {
 	return kinds
 }
 
-// Find returns nil if there are none.
+// Find returns a record of passed connections that covers the dropped ones, or nil.
 func (p Passing) Find(dropped *Record) *Record {
 	kinds := dropped.aliases()
 	crowd := kinds[0]

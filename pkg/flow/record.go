@@ -63,7 +63,8 @@ type Kind struct {
 	Port uint16 `json:"port"`
 	// Scan says that those ports were tried in a scan.
 	Scan bool `json:"scan,omitempty"`
-	// Mapped says that a workload came through a mapped port of its own node. Its own rules saw that node, of which there is another record.
+	// Mapped says that the source came through a mapped port of its own node.
+	// The source's rules saw a connection to that node, which has a record of its own.
 	Mapped bool `json:"mapped,omitempty"`
 }
 
@@ -103,7 +104,7 @@ type Record struct {
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	// Suspect says that they were seen only while their source was scanning.
 	Suspect bool `json:"suspect,omitempty"`
-	// Open says that one was found open, and so may outlast a change of policy.
+	// Open says that one of the connections was found open, and so may outlast a change of policy.
 	Open bool `json:"open,omitempty"`
 }
 
@@ -132,7 +133,7 @@ func (r *Record) PortText() string {
 
 func (r *Record) String() string { return fmt.Sprintf("%s to %s, %s", r.From, r.To, r.PortText()) }
 
-// Add counts other's connections in.
+// Add adds the connections of another record to this one.
 func (r *Record) Add(other *Record) {
 	r.Count += other.Count
 	r.Suspect, r.Open = r.Suspect && other.Suspect, r.Open || other.Open

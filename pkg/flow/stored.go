@@ -32,7 +32,7 @@ const (
 	// NodeBytesAnHour and ClusterBytesAnHour bound what is written, which etcd keeps until it compacts.
 	NodeBytesAnHour    = 8 << 20
 	ClusterBytesAnHour = 256 << 20
-	// mostExpanded is well above what a node keeps.
+	// mostExpanded bounds a node's value once it is unzipped. It is well above what a node keeps.
 	mostExpanded = 32 << 20
 )
 
@@ -79,7 +79,7 @@ type storedRecord struct {
 	Side     Side     `json:"side"`
 	Port     uint16   `json:"port"`
 	Count    uint64   `json:"count"`
-	// First is in seconds since 1970. Last is in milliseconds, by which a drop is told from one just before a change.
+	// First is in seconds since 1970. Last is in milliseconds, so that a drop after a change of policy can be told from one just before it.
 	First     int64        `json:"first"`
 	Last      int64        `json:"last"`
 	Lowest    uint16       `json:"lowest,omitempty"`

@@ -17,7 +17,7 @@ type Departed struct {
 
 // Upkeep gives the next plan for that many present nodes, and the departed ones whose records go: those that have expired, and the oldest past ClusterBytes.
 func Upkeep(plan Plan, present int, departed []Departed, now time.Time) (next Plan, remove []Departed) {
-	// A round number changes seldom.
+	// The number is rounded up to a power of two, so that the plan seldom changes.
 	next = Plan{Nodes: 1 << bits.Len(uint(max(present, ClusterBytesAnHour/NodeBytesAnHour)-1)), Forgotten: plan.Forgotten}
 	total := 0
 	for _, d := range slices.SortedFunc(slices.Values(departed), func(a, b Departed) int { return b.Written.Compare(a.Written) }) {
