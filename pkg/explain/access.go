@@ -137,7 +137,7 @@ func checkAuthentication(subject member, effects []*effect) (err error) {
 	return err
 }
 
-// renumber returns the empty set and those that the cells name, and makes the cells point there.
+// renumber returns the sets of ports that the cells use, after the empty set, and rewrites the cells as indexes into that list.
 func renumber(cells [][]portsID, all []Ports) []Ports {
 	used, numbers := []Ports{nil}, make([]portsID, len(all))
 	for _, row := range cells {

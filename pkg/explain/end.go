@@ -27,7 +27,8 @@ type end struct {
 
 func discard() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
-// newEnd computes the part of subject's policy map that concerns one peer and port. The whole map has a key for each peer and port.
+// newEnd computes the part of subject's policy map that concerns one peer and port. The whole map would be too costly,
+// since it has a key for each peer and port.
 func newEnd(all types.PolicyEntries, subject, peer member, port uint16, direction types.Key) (end, error) {
 	if !subject.governed {
 		return end{}, nil
@@ -42,7 +43,7 @@ func newEnd(all types.PolicyEntries, subject, peer member, port uint16, directio
 	return end{policy, direction.WithIdentity(peer.identity.ID)}, err
 }
 
-// cutTo takes the other peers and ports out of an entry. With none left, it still has its part in the default.
+// cutTo takes the other peers and ports out of an entry. An entry with none left is kept, since it may still close its subject.
 func cutTo(entry types.PolicyEntry, peer member, port uint16) *types.PolicyEntry {
 	// Two modes of authentication for any peer and port fail the whole map.
 	if entry.Authentication != nil {
@@ -71,7 +72,7 @@ func cutTo(entry types.PolicyEntry, peer member, port uint16) *types.PolicyEntry
 	return &entry
 }
 
-// misses is false where in doubt, as for a named port.
+// misses says that p certainly does not cover the port. For a named port, that is not known.
 func misses(p api.PortProtocol, port uint16) bool {
 	first, last, numeric := span(p)
 	return numeric && first != 0 && (int32(port) < first || int32(port) > last)

@@ -42,7 +42,7 @@ func (o Origin) String() string {
 type Engine struct {
 	entries types.PolicyEntries
 	origins []Origin
-	// settings counts the last origins, which are those of WithSetting.
+	// settings is how many origins, at the end of the list, were added by WithSetting.
 	settings int
 }
 
@@ -80,7 +80,7 @@ func (e *Engine) add(name string, rules policy.Rules) error {
 			}
 		}
 	}
-	// Reading a manifest takes many times its size in memory.
+	// Reading a manifest takes many times its size in memory, so the rules are read in batches.
 	const rulesAtOnce = 50
 	for some := range slices.Chunk(single.ForDirectory(), rulesAtOnce) {
 		parsed, err := policy.ReadOwnManifest(some.Manifest("explain"), policy.Newest())

@@ -12,7 +12,7 @@ import (
 // labelIndex finds the label sets that a selector may match, so that it need not be tried on all.
 type labelIndex struct {
 	all []int32
-	// withLabel leaves out the source, which a selector need not name.
+	// withLabel has the sets that carry each label. It ignores the label's source, which a selector need not name.
 	withLabel map[keyAndValue][]int32
 	// notWorkloads are the sets that a selector of addresses or DNS names may match.
 	notWorkloads []int32
@@ -43,7 +43,7 @@ func (x labelIndex) candidates(selector types.Selector) []int32 {
 	if !isByLabels {
 		return x.notWorkloads
 	}
-	// Its terms are private, but for its JSON.
+	// Cilium exposes a selector's terms only through its JSON.
 	var terms metav1.LabelSelector
 	if text, err := byLabels.MarshalJSON(); err != nil || json.Unmarshal(text, &terms) != nil {
 		return x.all

@@ -25,7 +25,7 @@ type Peer struct {
 // Governed says whether an endpointSelector can apply to the peer.
 func (p Peer) Governed() bool {
 	m, err := newMember(p)
-	// Labels that are no good are a workload's, and the question about it says what is wrong.
+	// Invalid labels count as a workload's, so that the caller goes on to Decide, which reports the error.
 	return m.governed || err != nil
 }
 

@@ -50,7 +50,7 @@ func AllPorts() (all Ports) {
 	return all
 }
 
-// TCP is one TCP port, or for 0 all.
+// TCP is one TCP port, or all of them if port is 0.
 func TCP(port uint16) Ports {
 	if port == 0 {
 		return AllPorts()[:1]

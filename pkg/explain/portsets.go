@@ -14,7 +14,7 @@ type portSets struct {
 	all    []Ports
 	byText map[string]portsID
 	known  map[combination]portsID
-	// last spares the map, since neighbours in a row mostly fare alike.
+	// last is the latest combination. It saves a look-up in known, since neighbouring cells mostly need the same one.
 	last       combination
 	lastResult portsID
 }

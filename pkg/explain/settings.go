@@ -58,7 +58,7 @@ func (s *Survey) Admit(from int, subjects []int, ports Ports) {
 	s.effects = append(s.effects, effect{subjects: s.setOf(subjects), peers: []setID{s.setOf([]int{from})}, ports: s.ports.intern(ports), ingress: true})
 }
 
-// setOf takes indexes in rising order.
+// setOf returns the set of those members. The indexes must be in rising order.
 func (s *Survey) setOf(indexes []int) setID {
 	members := make([]int32, len(indexes))
 	for i, index := range indexes {

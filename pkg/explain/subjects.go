@@ -29,7 +29,7 @@ type IndexedSubjects struct {
 	index labelIndex
 }
 
-// Indexed holds the sets that have been added so far.
+// Indexed builds an index of the sets that have been added so far.
 func (s Subjects) Indexed() IndexedSubjects { return IndexedSubjects{s, newLabelIndex(s)} }
 
 // SelectedBy returns the indexes of the sets that some rule's endpointSelector matches.

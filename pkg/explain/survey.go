@@ -7,8 +7,6 @@ import (
 	"github.com/cilium/cilium/pkg/identity"
 	"github.com/cilium/cilium/pkg/labels"
 	"github.com/cilium/cilium/pkg/policy/types"
-
-	"github.com/netreap/netreap/pkg/policy"
 )
 
 // Survey finds the access between every two of some peers. It takes policies one at a time, and
@@ -64,16 +62,7 @@ func NewSurvey(peers []Peer) (*Survey, error) {
 	return s, nil
 }
 
-// Add takes one more policy. What the newest agent cannot enforce is narrowed, as it is on a node.
-func (s *Survey) Add(name string, rules policy.Rules) error {
-	e, err := New(map[string]policy.Rules{name: rules})
-	if err != nil {
-		return err
-	}
-	return s.AddLoaded(e)
-}
-
-// AddLoaded is Add for the policies in an engine. Loading takes most of the time, and one engine may serve several surveys.
+// AddLoaded takes the policies in an engine. Loading takes most of the time, so one engine may serve several surveys.
 func (s *Survey) AddLoaded(e *Engine) error { return s.add(e.entries) }
 
 func (s *Survey) add(entries types.PolicyEntries) (err error) {

@@ -34,7 +34,7 @@ type Decision struct {
 	Unknown string `json:"-"`
 }
 
-// NeedsAuthentication is a Decision's Unknown.
+// NeedsAuthentication is the Unknown of a Decision whose rule asks for mutual authentication.
 const NeedsAuthentication = "a rule asks for mutual authentication, which drops the connection unless the agents have it set up, as only on Kubernetes"
 
 // Default says whether no entry matched.
@@ -48,7 +48,7 @@ func (e *Engine) Explain(from, to Peer, port uint16, protocol string) (v Verdict
 	return v, err
 }
 
-// Decide is one half of Explain: what subject does with a connection to the peer, or with ingress from it.
+// Decide is one half of Explain: what subject does with a connection to the peer or, if ingress is set, from the peer.
 func (e *Engine) Decide(subject, peer Peer, port uint16, protocol string, ingress bool) (Decision, error) {
 	proto, err := u8proto.ParseProtocol(protocol)
 	if err != nil || !slices.Contains(append(protocols(), u8proto.ICMP, u8proto.ICMPv6), proto) {

@@ -28,7 +28,7 @@ func (s *Site) subject(labels []string) *judge.Subject {
 	return s.judge.Subject(labels)
 }
 
-// ask is for what Cilium's engine cannot be asked: a DNS name, or a node's own rules.
+// ask decides with package judge what Cilium's engine cannot be asked about: a DNS name, or a node's own rules.
 func ask(subject *judge.Subject, node *Node, q question) explain.Decision {
 	peer := judge.Labelled(q.peer.Labels...)
 	name, isName := nameIn(q.peer)
@@ -44,7 +44,7 @@ func ask(subject *judge.Subject, node *Node, q question) explain.Decision {
 			decision.Unknown = explain.NeedsAuthentication
 		}
 	case node.Enforcement == report.EnforceAlways:
-		decision.Allowed, decision.Setting = false, "the agent's --enable-policy=always"
+		decision.Allowed, decision.Setting = false, settingAlways
 	default:
 		decision.ClosedBy = found.ClosedBy
 	}
@@ -71,7 +71,7 @@ func (s *Site) MayOpenByName(source Party) bool {
 	return names && lookups
 }
 
-// host is the rules that select a node, as those of a workload with no labels.
+// host judges by the rules that select a node. It rewrites them to select a workload with no labels, which stands for the node.
 func (s *Site) host(node *Node) *judge.Subject {
 	if s.hostJudges[node] == nil {
 		own := map[string]policy.Rules{}
@@ -97,7 +97,7 @@ func (s *Site) byHostRules(node *Node, q question) explain.Decision {
 	}
 	decision := ask(s.host(node), node, q)
 	if node.Audit && !decision.Allowed {
-		return explain.Decision{Allowed: true, Setting: "audit mode, although the rules deny it"}
+		return explain.Decision{Allowed: true, Setting: settingAudit}
 	}
 	return decision
 }
@@ -135,7 +135,8 @@ func (s *Site) cutTunnel(source, destination end, allowed bool) string {
 	return ""
 }
 
-// Choices has the place with each number that Nomad may choose for a port, and that may fare differently. A port that has its number has one.
+// Choices returns a copy of the place for each number that Nomad may choose for the labelled port and that may fare differently.
+// It returns just the place if the number is known, and nothing if no port has that label.
 func (s *Site) Choices(place Place, label string) (choices []Place) {
 	at := place.Labelled(label)
 	if at < 0 {
@@ -151,7 +152,7 @@ func (s *Site) Choices(place Place, label string) (choices []Place) {
 	return choices
 }
 
-// Edges lists one port of each run, from 1 to 65535, on which the connections between two parties may fare differently.
+// Edges lists the ports, from 1 on, at which the verdict between two parties may change.
 func (s *Site) Edges(from, to Party) []uint16 {
 	edges := []uint16{1}
 	for i, p := range []Party{from, to} {

@@ -18,7 +18,13 @@ const (
 	LabelRemoteNode = "reserved:remote-node"
 )
 
-// end is one of a party's allocations, or with no Place the party itself.
+// The names that a Decision gives to the settings which apply to workloads and to nodes alike.
+const (
+	settingAlways = "the agent's --enable-policy=always"
+	settingAudit  = "audit mode, although the rules deny it"
+)
+
+// end is one of a party's allocations. If place is nil, it is the party itself.
 type end struct {
 	Party
 	place *Place
@@ -73,7 +79,7 @@ func (s *Site) decide(e end, q question) (explain.Decision, error) {
 		decision = explain.Decision{Setting: "netreap, since the workload's policy map is full"}
 	}
 	if e.place.Audit && !decision.Allowed {
-		decision = explain.Decision{Allowed: true, Setting: "audit mode, although the rules deny it"}
+		decision = explain.Decision{Allowed: true, Setting: settingAudit}
 	}
 	return decision, err
 }
@@ -112,9 +118,8 @@ func (s *Site) byRules(e end, q question) (decision explain.Decision, err error)
 		}
 	}
 	closesNothing := policy.DefaultDeny{Ingress: new(false)}
-	const always = "the agent's --enable-policy=always"
 	if node.Enforcement == report.EnforceAlways {
-		with(always, policy.Rule{Ingress: []policy.Entry{{}}, Egress: []policy.Entry{{}}})
+		with(settingAlways, policy.Rule{Ingress: []policy.Entry{{}}, Egress: []policy.Entry{{}}})
 	}
 	if node.AllowLocalhost {
 		with("the agent's --allow-localhost=always", policy.Rule{Ingress: []policy.Entry{{FromEntities: []policy.Entity{"host"}}}, EnableDefaultDeny: closesNothing})
@@ -129,7 +134,7 @@ func (s *Site) byRules(e end, q question) (decision explain.Decision, err error)
 		return decision, err
 	}
 	if node.Enforcement == report.EnforceAlways && !decision.Allowed && decision.Default() {
-		decision.Setting = always
+		decision.Setting = settingAlways
 	}
 	if !decision.Allowed && decision.Default() {
 		decision.ClosedBy = engine.ClosedBy(explain.Peer{Labels: e.Labels}, q.ingress)

@@ -21,10 +21,10 @@ type Node struct {
 	Name string
 	// Addresses are those by which other nodes know it.
 	Addresses []netip.Addr
-	// Labels are those by which nodeSelectors pick it. They are nil if it has not said.
+	// Labels are those by which nodeSelectors pick it. They are nil if it has not reported them.
 	Labels []string
 	report.Settings
-	// LockedOut says that it holds host rules back.
+	// LockedOut says that it does not enforce the stored host rules, since they would cut it off.
 	LockedOut bool
 	// Unknown says why nothing can be told of its verdicts, if so.
 	Unknown string

@@ -120,7 +120,7 @@ func (s *Site) direct(source, destination end, port uint16, protocol string) (Wa
 	}
 	way.doubt(s.cutTunnel(source, destination, way.Allowed))
 	for _, pair := range [][2]end{{source, destination}, {destination, source}} {
-		// A reserved label names a node by where the other end is.
+		// reserved:host is the other end's own node, and reserved:remote-node may be any node.
 		if slices.Contains(pair[0].Labels, LabelHost) {
 			way.doubt(s.firewalled(pair[1].node()))
 		} else if slices.Contains(pair[0].Labels, LabelRemoteNode) {
@@ -130,7 +130,8 @@ func (s *Site) direct(source, destination end, port uint16, protocol string) (Wa
 	return way, err
 }
 
-// mappings lists those that lead to the port. One whose number Nomad has yet to choose comes with each number that may fare differently.
+// mappings lists the destination's mapped ports that lead to the port.
+// If Nomad has yet to choose one's number, it is listed once for each number that may fare differently.
 func (s *Site) mappings(source, destination end, port uint16, protocol string) (found []workload.MappedPort) {
 	onlyLabel := source.node() == nil && !source.Address.IsValid()
 	if destination.place == nil || onlyLabel || !strings.EqualFold(protocol, "tcp") && !strings.EqualFold(protocol, "udp") {
@@ -205,7 +206,7 @@ func (s *Site) decideBoth(way Way, source, destination end, egress, ingress ques
 	return way, errors.Join(errEgress, errIngress)
 }
 
-// doubt takes the verdict back, if there is a reason.
+// doubt replaces the verdict with the reason why there is none. It ignores an empty reason, and keeps an earlier one.
 func (w *Way) doubt(reason string) {
 	if reason != "" && w.Unknown == "" {
 		w.Unknown, w.Allowed, w.Verdict = reason, false, explain.Verdict{}
@@ -217,15 +218,15 @@ type Answer int
 
 // The answers.
 const (
-	// Allowed is for every way that a caller would take: the direct ones, and the mapped ports that a service advertises.
+	// Allowed means that every way that a caller would take is allowed: the direct ones, and the mapped ports that a service advertises.
 	Allowed Answer = iota
-	// Denied is for every way there is.
+	// Denied means that every way is denied.
 	Denied
-	// Unsettled is for ways that disagree, or of which one has no verdict.
+	// Unsettled means that the ways disagree, or that one has no verdict.
 	Unsettled
 )
 
-// Sum answers for the ways. If none is direct, a caller takes each.
+// Sum gives one answer for all the ways. If none is direct, every mapped port counts as one that a caller would take.
 func Sum(ways []Way) Answer {
 	onlyMapped := !slices.ContainsFunc(ways, func(w Way) bool { return w.Via == Direct })
 	switch {
