@@ -23,7 +23,7 @@ var Cell = cell.Module(
 // DefaultAddress is on loopback, where no token is needed.
 const DefaultAddress = "127.0.0.1:9234"
 
-// Config says where, and to whom.
+// Config says where the API listens, and which token it asks for.
 type Config struct {
 	APIAddress   string
 	APITokenFile string

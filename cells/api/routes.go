@@ -105,15 +105,11 @@ func ofCluster[T any](in sources, compute func(view.Cluster, *http.Request) (T, 
 	})
 }
 
-// pageFile states the type, which would otherwise load the host's whole table of them.
+// pageFile serves one of the page's files. It sets the content type itself, since package mime would load the host's whole table of types.
 func pageFile(name string) http.Handler {
 	kind := map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript"}[path.Ext(name)]
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		data, err := page.ReadFile(path.Join("page", name))
-		if err != nil {
-			http.NotFound(w, r)
-			return
-		}
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		data, _ := page.ReadFile(path.Join("page", name)) // It is embedded.
 		w.Header().Set("Content-Type", kind+"; charset=utf-8")
 		_, _ = w.Write(data)
 	})
@@ -137,11 +133,14 @@ func heavy(turn *semaphore.Weighted, next http.Handler) http.Handler {
 func answer[T any](compute func(*http.Request) (T, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		value, err := compute(r)
-		if err != nil {
+		switch {
+		case overview.IsBadQuestion(err):
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		case err != nil:
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(value)
 		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(value)
 	})
 }

@@ -101,7 +101,7 @@ func Compare(ctx context.Context, before, after map[string]policy.Rules, workloa
 	return c, nil
 }
 
-// surveyBoth loads policies on all cores, a few at a time, and only once those that the two sets share.
+// surveyBoth surveys two sets of policies. It loads them in batches on all cores, and loads a policy that is the same in both only once.
 func surveyBoth(sets [2]map[string]policy.Rules, workloads []Workload, layout *Layout) (surveys [2]survey, err error) {
 	const loadedAtOnce = 64
 	var failures [loadedAtOnce]error
@@ -136,7 +136,7 @@ func (c *Comparison) differs(from, to classes) bool {
 	return c.same[c.old.Classes.Cells[from.old][to.old]] != c.next.Classes.Cells[from.next][to.next]
 }
 
-// count compares one workload of each kind.
+// count fills in Pairs and changedFrom. Workloads that share both their classes change alike, so it compares only one of each kind.
 func (c *Comparison) count() {
 	var kinds []classes
 	var sizes []int

@@ -17,7 +17,7 @@ import (
 type Cluster struct {
 	Name string `json:"name"`
 	Fleet
-	// Behind names the reporting nodes that have not taken in just the stored policies.
+	// Behind names the reporting nodes whose policies are not exactly the stored ones.
 	Behind     []string   `json:"behind"`
 	Policies   []Rollout  `json:"policies"`
 	Identities Identities `json:"identities"`

@@ -12,7 +12,7 @@ import (
 	"github.com/netreap/netreap/pkg/report"
 )
 
-// Current says whether a node has taken in just these policies. It may have refused some.
+// Current says whether a node has read exactly these policies. It may have refused some.
 func (p Policies) Current(node report.Node) bool {
 	for name, theirs := range node.Sources {
 		if _, read := p.sources[name]; !read && !progress.IsEmpty(theirs) {

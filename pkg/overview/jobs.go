@@ -18,8 +18,8 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// JobPolicies reads those that the nodes have published of their jobs' meta, each once.
-// Credentials from before there were any may not read them. Policies.Lacks then tells.
+// JobPolicies reads the policies in jobs' meta, as the nodes have published them, each once.
+// It returns none if the credentials may not read them. Policies.Lacks then tells which workloads that affects.
 func (s Stores) JobPolicies(ctx context.Context) ([]Policy, error) {
 	entries, _, err := s.KV.List(ctx, s.Cluster.JobPolicies())
 	if errors.Is(err, store.ErrDenied) {
@@ -52,7 +52,7 @@ func (p Policies) Lacks(w Workload) bool {
 	return hash != "" && w.Own == nil && !slices.Contains(p.jobs, hash)
 }
 
-// Unknown is a doubt for the workloads that it Lacks, or none.
+// Unknown returns one warning that names the workloads whose own policy is not among these, or nil.
 func (p Policies) Unknown(workloads []Workload) []string {
 	var names []string
 	for _, w := range workloads {

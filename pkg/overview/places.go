@@ -22,7 +22,7 @@ type Layout struct {
 	byIdentity map[uint64][]ways.Place
 }
 
-// NewLayout takes what the nodes report. One that does not report its settings and ports is taken to have the defaults.
+// NewLayout takes what the nodes report. A node that does not report its settings and ports is taken to have the defaults.
 func NewLayout(fleet Fleet) *Layout {
 	l := &Layout{byIdentity: map[uint64][]ways.Place{}}
 	for _, said := range fleet.Reports {

@@ -41,7 +41,7 @@ type Policies struct {
 	Unread     []string
 	sources    map[string]progress.State
 	unfinished []change.Unfinished
-	// jobs are the hashes of the jobs' own.
+	// jobs are the hashes of the jobs' own policies.
 	jobs []string
 }
 
@@ -60,10 +60,11 @@ func (s Stores) Policies(ctx context.Context) (Policies, error) {
 func byName(a, b Policy) int { return strings.Compare(a.Name, b.Name) }
 
 // eachPolicy is Policies for an operator, whose memory may not hold every policy's parsed rules.
-// It shows them to visit, in no order. The result lists only those with a fault, and without their rules.
+// It calls visit with each, in no order. The result lists only those with a fault, and without their rules.
 func (s Stores) eachPolicy(ctx context.Context, visit func(Policy) error) (Policies, error) {
 	const parsedAtOnce = 500
 	result := Policies{sources: map[string]progress.State{}}
+	// Only a bad policy needs the reports. They are read after it, so that they are no older than it is.
 	fleet := sync.OnceValues(func() (Fleet, error) { return s.Fleet(ctx) })
 	for _, source := range s.Sources {
 		from := s.holderOf(source)

@@ -70,7 +70,8 @@ type PortFaults struct {
 	Services []MappedService
 }
 
-// PortFaults reads every policy, unless no workload has a check or a service on a mapped port.
+// PortFaults finds the checks and the services on mapped ports that the policies get wrong.
+// It reads every policy, unless no workload has either.
 func (s Stores) PortFaults(ctx context.Context, cluster Cluster) (found PortFaults, err error) {
 	layout, running := NewLayout(cluster.Fleet), cluster.Identities.Running
 	declares := func(w Workload) bool {

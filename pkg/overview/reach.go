@@ -80,7 +80,7 @@ func (s Stores) Map(ctx context.Context, namespace string) (Map, error) {
 	return m, nil
 }
 
-// WholeMap maps every namespace. Where not all workloads fit, those of the namespace first do.
+// WholeMap maps every namespace. If not all workloads fit, those of the namespace named by first are kept.
 func (s Stores) WholeMap(ctx context.Context, first string) (WholeMap, error) {
 	return s.mapOf(ctx, func(running []Workload) (ordered []Workload) {
 		for _, wanted := range []bool{true, false} {
@@ -135,7 +135,7 @@ func (s Stores) mapOf(ctx context.Context, pick func([]Workload) []Workload, who
 		for _, i := range selected {
 			m.Governing[i] = append(m.Governing[i], one.Name)
 		}
-		if hostRules = hostRules || one.Rules.NameNodes(); len(selected) > 0 {
+		if hostRules = hostRules || one.Rules.NameNodes(); whole && len(selected) > 0 {
 			reach.noteAddresses(one.Rules, m.ByAddress)
 		}
 		return err

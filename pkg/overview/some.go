@@ -45,7 +45,7 @@ func (s Stores) Governing(ctx context.Context, labelSets [][]string) (Policies, 
 	return result, err
 }
 
-// Policy reads one by its name, with the text that is stored. A job's own has no such text.
+// Policy reads one policy by its name, with the text that is stored. A job's own policy has no such text.
 func (s Stores) Policy(ctx context.Context, name string) (one Policy, text []byte, err error) {
 	if strings.HasPrefix(name, jobpolicy.NamePrefix) {
 		own, err := s.JobPolicies(ctx)
@@ -85,7 +85,6 @@ func (s Stores) Policy(ctx context.Context, name string) (one Policy, text []byt
 // Selected lists the workloads that the rules govern.
 func Selected(rules policy.Rules, workloads []Workload) (selected []Workload, err error) {
 	indexes, err := subjectsOf(workloads).SelectedBy(rules)
-	slices.Sort(indexes)
 	for _, i := range indexes {
 		selected = append(selected, workloads[i])
 	}

@@ -34,7 +34,7 @@ type Stores struct {
 type Fleet struct {
 	// Reports are sorted by name. One that is unreadable has only a name and an Error.
 	Reports []report.Node `json:"nodes"`
-	// Silent names the nodes that are registered and have no report, but for the Drained.
+	// Silent names the nodes that are registered and have no report, except those in Drained.
 	Silent []string `json:"silent"`
 	// Drained names the nodes with no report that the leader vouches for: Nomad has drained them, and they run nothing.
 	Drained []string `json:"drained,omitempty"`

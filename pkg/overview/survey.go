@@ -20,7 +20,7 @@ func subjectsOf(workloads []Workload) explain.IndexedSubjects {
 	return subjects.Indexed()
 }
 
-// A survey's peers after its workloads, by their distance from the last of those.
+// A survey has these peers after its workloads. The index of each is the number of workloads plus its constant.
 const (
 	atOutside = iota
 	atHost
@@ -28,7 +28,7 @@ const (
 	afterWorkloads
 )
 
-// survey is of some workloads, and after them the world, a workload's own node and any other.
+// survey is an explain.Survey whose peers are some workloads, then the world, a workload's own node, and any other node.
 type survey struct {
 	*explain.Survey
 	subjects explain.IndexedSubjects
@@ -43,7 +43,7 @@ func newSurvey(workloads []Workload, layout *Layout, addresses ...netip.Addr) (s
 	for i, w := range workloads {
 		peers[i] = explain.Peer{Labels: w.Labels}
 	}
-	for _, label := range []string{"reserved:world", ways.LabelHost, ways.LabelRemoteNode} {
+	for _, label := range []string{policy.LabelWorld, ways.LabelHost, ways.LabelRemoteNode} {
 		peers = append(peers, explain.Peer{Labels: []string{label}})
 	}
 	for _, address := range addresses {
@@ -54,7 +54,7 @@ func newSurvey(workloads []Workload, layout *Layout, addresses ...netip.Addr) (s
 		return survey{}, err
 	}
 	var closed []int
-	// admitting has the workloads that let the host in on the same ports, by the text of those.
+	// admitting groups the workloads by the ports on which they let the host in. Both maps are keyed by the text of those ports.
 	admitting, ports := map[string][]int{}, map[string]explain.Ports{}
 	if slices.ContainsFunc(layout.Nodes, func(n *ways.Node) bool {
 		return n.Enforcement == report.EnforceAlways || n.AllowLocalhost || n.AllowChecks

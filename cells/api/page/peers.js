@@ -30,7 +30,7 @@ function make(map) {
   const ports = (from, to) => (from.other && to.other ? "" : map.ports[map.cells[from.index][to.index]]);
   const groups = Map.groupBy(workloads, (w) => w.recordedAs);
   return {
-    workloads, others, outside, stranger, ports,
+    workloads, others, ports,
     // byAddress says whether some addresses may fare otherwise than ports says of the outside.
     byAddress: (from, to) => Boolean((to === outside && !from.other && from.byAddress.out) || (from === outside && !to.other && to.byAddress.in)),
     openIn: (w) => [outside, stranger].filter((other) => ports(other, w) === allPorts),

@@ -21,8 +21,8 @@ const (
 	anyPort                        = "any"
 )
 
-// anyOutside is an address for documentation, which no rule is likely to name.
-var anyOutside = netip.MustParseAddr("203.0.113.1")
+// These addresses are reserved for documentation, so no rule is likely to name them.
+var anyOutside, anyOutsideIPv6 = netip.MustParseAddr("203.0.113.1"), netip.MustParseAddr("2001:db8::1")
 
 // AddIdle lets names mean the jobs that are between runs.
 func (c *Scene) AddIdle(idle []overview.Workload) (err error) {
@@ -44,7 +44,7 @@ type member struct {
 	wild bool
 }
 
-// Test shows each connection that a test stands for to visit.
+// Test judges each connection that a test stands for, and calls visit with it.
 func (c *Scene) Test(ctx context.Context, t expect.Test, visit func(Connection)) error {
 	sources, err := c.members(ctx, "from", t.From, t.FromExcept, !t.Allowed)
 	if err != nil {
@@ -117,7 +117,8 @@ func (c *Scene) testPair(t expect.Test, source Party, destination member, ports 
 	return nil
 }
 
-// testService leaves the look-up out of a denial: whoever knows the address needs none.
+// testService judges the calls to a service. A test that expects a denial ignores the DNS look-up,
+// since a caller that knows the address needs none.
 func (c *Scene) testService(ctx context.Context, t expect.Test, word expect.Word, sources []member, ports []span, visit func(Connection)) error {
 	for _, source := range sources {
 		to := &side{flag: "to", name: word.Text}
@@ -192,7 +193,7 @@ func (c *Scene) expand(ctx context.Context, s *side, future bool) (parties []Par
 	return parties, false, err
 }
 
-// jobsIn takes "*" for every namespace. A job's file counts in place of what runs.
+// jobsIn lists the workloads of a namespace, or for "*" of all. A job that was given as a file replaces the running one.
 func (c *Scene) jobsIn(namespace string, future bool) (parties []Party) {
 	known := slices.DeleteFunc(slices.Clone(c.Running), func(w overview.Workload) bool {
 		job, _ := workload.JobOf(w.Labels)
@@ -226,20 +227,10 @@ func (c *Scene) allNodes() (parties []Party) {
 	return parties
 }
 
-// outsiders has an address from each stretch that the CIDR rules tell apart, and with names one for each toFQDNs.
+// outsiders has an address from each stretch that the CIDR rules tell apart. If names is set, it also has a name for each toFQDNs rule.
 func (c *Scene) outsiders(names bool) (parties []Party) {
-	addresses := map[netip.Addr]bool{anyOutside: true}
-	dualStack := slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
-	addresses[netip.MustParseAddr("2001:db8::1")] = dualStack
-	for _, rules := range c.Policies {
-		for _, address := range rules.AddressEdges() {
-			addresses[address] = address.Is4() || dualStack
-		}
-	}
-	for _, address := range slices.SortedFunc(maps.Keys(addresses), netip.Addr.Compare) {
-		if addresses[address] {
-			parties = append(parties, Party{Name: address.String(), Address: address, end: ways.Party{Address: address}})
-		}
+	for _, address := range c.addressEdges(anyOutside, anyOutsideIPv6) {
+		parties = append(parties, Party{Name: address.String(), Address: address, end: ways.Party{Address: address}})
 	}
 	if names {
 		for _, pattern := range c.outsideNames() {

@@ -13,9 +13,9 @@ import (
 
 // Explanation is the answer to a Question.
 type Explanation struct {
-	// Allowed says that every connection is.
+	// Allowed says that every connection is allowed.
 	Allowed bool `json:"allowed"`
-	// Unsettled says that some connection is.
+	// Unsettled says that some connection is unsettled.
 	Unsettled   bool         `json:"unsettled,omitempty"`
 	Port        string       `json:"port"`
 	Connections []Connection `json:"connections"`
@@ -37,13 +37,18 @@ type Connection struct {
 
 // Explain judges the connections that the question stands for.
 func (c *Scene) Explain(ctx context.Context, asked Question) (Explanation, error) {
-	from, to, q := &asked.from, &asked.to, asked.question
-	sources, errFrom := c.find(ctx, from)
-	destinations, errTo := c.targets(ctx, to, &q)
-	result := Explanation{Allowed: true, Port: q.String()}
+	sources, errFrom := c.find(ctx, &asked.from)
+	destinations, errTo := c.targets(ctx, &asked.to, &asked.question)
 	if err := errors.Join(errFrom, errTo); err != nil {
-		return result, err
+		return Explanation{}, err
 	}
+	return c.explainBetween(asked, sources, destinations)
+}
+
+// explainBetween is Explain for parties that have been found already.
+func (c *Scene) explainBetween(asked Question, sources []Party, destinations []target) (Explanation, error) {
+	to, q := asked.to, asked.question
+	result := Explanation{Allowed: true, Port: q.String()}
 	for _, source := range sources {
 		found, err := c.connections(source, destinations, to.service != nil)
 		if err != nil {
@@ -69,7 +74,7 @@ func (c *Scene) Explain(ctx context.Context, asked Question) (Explanation, error
 	return result, nil
 }
 
-// connections judges one source against each target to which a way of the kind in question leads.
+// connections judges one source against each target. It skips a target to which no way of the kind that was asked about leads.
 func (c *Scene) connections(source Party, targets []target, toService bool) (all []Connection, err error) {
 	if err := source.unjudged(); err != nil {
 		return nil, err
@@ -101,7 +106,7 @@ func (c *Scene) connections(source Party, targets []target, toService bool) (all
 	return all, nil
 }
 
-// WarnOfNodes names the nodes on the ways whose packets may fare otherwise.
+// WarnOfNodes warns of the nodes on these connections' ways where packets may disagree with the answer.
 func (c *Scene) WarnOfNodes(all []Connection) {
 	if c.stores == nil && c.IdleHostRules && slices.ContainsFunc(all, func(one Connection) bool { return one.From.end.Node != nil || one.To.end.Node != nil }) {
 		c.Warn("the nodeSelector rules do nothing without --enable-host-firewall: give it here if the agents have it")

@@ -58,19 +58,26 @@ func (j *judging) withOutside(ctx context.Context, toOutside bool) (verdicts []V
 	return verdicts, nil
 }
 
-// partOfOutside is some addresses or names that no rule tells apart, with one of them as a sample.
-type partOfOutside struct{ name, sample string }
-
-// partsOfOutside has the widest stretch of IPv4 addresses first.
-func (c *Scene) partsOfOutside(withNames bool) (parts []partOfOutside) {
-	edges := []netip.Addr{netip.IPv4Unspecified()}
-	dualStack := slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
+// addressEdges lists, in order, the given addresses and those at which some CIDR rule starts or stops to apply.
+// It leaves IPv6 out unless some node has it.
+func (c *Scene) addressEdges(given ...netip.Addr) []netip.Addr {
+	edges := slices.Clone(given)
 	for _, rules := range c.Policies {
 		edges = append(edges, rules.AddressEdges()...)
 	}
-	edges = slices.DeleteFunc(append(edges, netip.IPv6Unspecified()), func(a netip.Addr) bool { return a.Is6() && !dualStack })
+	if !slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.DualStack }) {
+		edges = slices.DeleteFunc(edges, netip.Addr.Is6)
+	}
 	slices.SortFunc(edges, netip.Addr.Compare)
-	edges = slices.Compact(edges)
+	return slices.Compact(edges)
+}
+
+// partOfOutside is some addresses or names that no rule tells apart, with one of them as a sample.
+type partOfOutside struct{ name, sample string }
+
+// partsOfOutside divides the outside into the parts that the rules tell apart. The widest stretch of IPv4 addresses comes first.
+func (c *Scene) partsOfOutside(withNames bool) (parts []partOfOutside) {
+	edges := c.addressEdges(netip.IPv4Unspecified(), netip.IPv6Unspecified())
 	widest, widestBits := 0, 33
 	for i, first := range edges {
 		stretch := netipx.IPRangeFrom(first, netipx.PrefixLastIP(netip.PrefixFrom(first, 0)))

@@ -47,16 +47,16 @@ type Entry struct {
 	Text string `json:"text"`
 }
 
-// AskPair judges one port, or with none every port. It takes the names of `netreap explain`, and those of overview.WholeMap's Others.
+// AskPair judges one port, or every port if port is empty. It takes the names of `netreap explain`, and those of overview.WholeMap's Others.
 // It keeps only the policies that have a say, so that an operator has memory for it.
 func AskPair(ctx context.Context, stores overview.Stores, from, to, port string) (Pair, error) {
 	pair := Pair{Verdicts: []Verdict{}, Entries: []Entry{}, Warnings: []string{}}
 	if from == "" || to == "" || from == outside && to == outside {
-		return pair, errors.New("name a source and a destination, one of them in the cluster")
+		return pair, overview.BadQuestion(errors.New("name a source and a destination, one of them in the cluster"))
 	}
 	q, err := Ask(endOf("from", from), endOf("to", to), cmp.Or(port, "1"), "")
 	if err != nil {
-		return pair, err
+		return pair, overview.BadQuestion(err)
 	}
 	if port == "" && q.IsToService() {
 		q.port = 0
@@ -106,7 +106,8 @@ func endOf(field, name string) End {
 	return End{Field: field, Name: name}
 }
 
-// readFor finds the question's parties with no policies, and then reads those that govern them. It returns the parties' labels.
+// readFor first finds the question's parties, which needs no policy, and then reads only the policies that govern them.
+// It returns the parties' labels.
 func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question) (labelSets [][]string, err error) {
 	if c.Fleet, err = stores.Fleet(ctx); err != nil {
 		return nil, err
@@ -144,7 +145,8 @@ func (c *Scene) readFor(ctx context.Context, stores overview.Stores, q Question)
 	return labelSets, c.Load()
 }
 
-// checkWays refuses a pair with more ways than an operator has memory for. Nodes with labels of their own each count by themselves.
+// checkWays refuses a pair with more ways than an operator has memory for.
+// That happens only where nodes have labels, since no node can then stand for another.
 func (c *Scene) checkWays(sources []Party, targets []target) error {
 	const mostWays = 10_000
 	labelled := slices.ContainsFunc(c.Layout.Nodes, func(n *ways.Node) bool { return n.Labels != nil })
@@ -158,7 +160,7 @@ func (c *Scene) checkWays(sources []Party, targets []target) error {
 
 // warnOfClosedDNS says where a source may reach a workload's address, and cannot look up its services.
 func (c *Scene) warnOfClosedDNS(ctx context.Context, q Question) {
-	// Both were found before.
+	// readFor has found both ends, and reported any error.
 	sources, _ := c.find(ctx, &q.from)
 	destinations, _ := c.find(ctx, &q.to)
 	isService := func(label string) bool {
@@ -187,40 +189,63 @@ type judging struct {
 	questions int
 }
 
-// between judges the question's port, or one port of each run that may fare differently.
-func (j *judging) between(ctx context.Context, q Question) (verdicts []Verdict, err error) {
-	runs := explain.Ports{{}}
-	if j.everyPort {
-		if runs, err = j.runs(ctx, q); err != nil {
-			return nil, err
-		}
+// count adds to the questions that have been judged, and fails once they are too many.
+func (j *judging) count(questions int) error {
+	if j.questions += questions; j.questions > mostQuestions {
+		return overview.BadQuestion(errors.New("the rules tell too many ports and addresses apart to list them: ask about one port, or one address"))
 	}
-	if j.questions += len(runs); j.questions > mostQuestions {
-		return nil, errors.New("the rules tell too many ports and addresses apart to list them: ask about one port, or one address")
+	return nil
+}
+
+// between judges the question's port, or every port if it named none.
+func (j *judging) between(ctx context.Context, q Question) ([]Verdict, error) {
+	if j.everyPort {
+		return j.onEveryPort(ctx, q)
+	}
+	if err := j.count(1); err != nil {
+		return nil, err
+	}
+	found, err := j.Explain(ctx, q)
+	if err := cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	return verdictsIn(found), nil
+}
+
+// onEveryPort judges the first port of each run, and joins the runs that fare alike.
+func (j *judging) onEveryPort(ctx context.Context, q Question) (verdicts []Verdict, err error) {
+	sources, errFrom := j.find(ctx, &q.from)
+	destinations, errTo := j.find(ctx, &q.to)
+	if err := errors.Join(errFrom, errTo); err != nil {
+		return nil, err
+	}
+	runs := j.runs(sources, destinations)
+	if err := j.count(len(runs)); err != nil {
+		return nil, err
 	}
 	for _, run := range runs {
-		if j.everyPort {
-			q.port, q.protocol = run.First, strings.ToLower(run.Protocol)
+		q.port, q.protocol = run.First, strings.ToLower(run.Protocol)
+		var targets []target
+		for _, p := range destinations {
+			targets = append(targets, j.aim(p, q.question)...)
 		}
-		found, err := j.Explain(ctx, q)
+		found, err := j.explainBetween(q, sources, targets)
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 		for _, v := range verdictsIn(found) {
 			at := slices.IndexFunc(verdicts, func(o Verdict) bool { return o.From == v.From && o.To == v.To && o.faresLike(v) })
-			if !j.everyPort || at < 0 {
+			if at < 0 {
 				at, verdicts = len(verdicts), append(verdicts, v)
 			}
-			if j.everyPort {
-				verdicts[at].ports = verdicts[at].ports.With(explain.Ports{run})
-				verdicts[at].Ports = verdicts[at].ports.String()
-			}
+			verdicts[at].ports = verdicts[at].ports.With(explain.Ports{run})
+			verdicts[at].Ports = verdicts[at].ports.String()
 		}
 	}
 	return verdicts, nil
 }
 
-// verdictsIn has one for each connection's direct ways, and one more for its mapped ports if those fare otherwise.
+// verdictsIn makes a verdict for each connection's direct ways, and one more for its mapped ports if those fare otherwise.
 func verdictsIn(found Explanation) (verdicts []Verdict) {
 	for _, whole := range found.Connections {
 		direct := ""
@@ -258,10 +283,8 @@ func (v Verdict) faresLike(o Verdict) bool {
 	return v.Word == o.Word && v.Via == o.Via && slices.EqualFunc(v.Reasons, o.Reasons, func(a, b Line) bool { return a.Text == b.Text })
 }
 
-// runs divides all ports into runs, within each of which the question's parties fare alike.
-func (j *judging) runs(ctx context.Context, q Question) (runs explain.Ports, err error) {
-	sources, errFrom := j.find(ctx, &q.from)
-	destinations, errTo := j.find(ctx, &q.to)
+// runs divides all ports into runs, within each of which the parties fare alike.
+func (j *judging) runs(sources, destinations []Party) (runs explain.Ports) {
 	var edges []uint16
 	for _, to := range destinations {
 		for _, from := range sources {
@@ -285,7 +308,7 @@ func (j *judging) runs(ctx context.Context, q Question) (runs explain.Ports, err
 			runs = append(runs, run)
 		}
 	}
-	return runs, errors.Join(errFrom, errTo)
+	return runs
 }
 
 func (c *Scene) entriesOf(verdicts []Verdict) []Entry {

@@ -1,6 +1,7 @@
 package inquiry
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -132,4 +133,20 @@ func TestANodesMappedPortHasItsWorkloadsVerdict(t *testing.T) {
 	pair, err := AskPair(t.Context(), stores, "shop/a", "node:one", "")
 	require.NoError(t, err)
 	assert.Contains(t, summary(pair), "shop/a/main to node:one (port 80 of shop/b/main): denied on 25000/tcp, 25000/udp")
+}
+
+func TestAMistakeIsToldFromAStoreThatIsAway(t *testing.T) {
+	stores, _ := cluster(t)
+	for _, q := range [][3]string{
+		{"", "shop/b", ""}, {"shop/a", "shop/b", "70000"}, {"shop/typo", "shop/b", ""},
+		{"shop/a", "node:none", ""}, {"shop/a", "shop/b", "label"}, {"shop/a", "none.shop.service.nomad", ""},
+	} {
+		_, err := AskPair(t.Context(), stores, q[0], q[1], q[2])
+		assert.True(t, overview.IsBadQuestion(err), "%q: %v", q, err)
+	}
+	ended, end := context.WithCancel(t.Context())
+	end()
+	_, err := AskPair(ended, stores, "shop/a", "shop/b", "")
+	require.Error(t, err)
+	assert.False(t, overview.IsBadQuestion(err))
 }

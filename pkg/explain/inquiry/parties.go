@@ -71,7 +71,7 @@ type Party struct {
 	Node string `json:"node,omitempty"`
 
 	end ways.Party
-	// through is that mapped port.
+	// through is the node's mapped port by which a workload was asked for, or 0.
 	through uint16
 	// unknown says why its rules cannot be told, if so.
 	unknown string
@@ -143,7 +143,7 @@ func (c *Scene) find(ctx context.Context, s *side) ([]Party, error) {
 		if c.stores == nil {
 			advice = "; with -f, describe it with --node"
 		}
-		return nil, fmt.Errorf("%s: there is no node %q in `netreap status --cluster`%s", s.flag, s.name[len(nodePrefix):], advice)
+		return nil, overview.BadQuestion(fmt.Errorf("%s: there is no node %q in `netreap status --cluster`%s", s.flag, s.name[len(nodePrefix):], advice))
 	}
 	if address, err := netip.ParseAddr(s.name); err == nil {
 		return []Party{{Name: s.name, Address: address, end: ways.Party{Address: address}}}, c.checkOutside(ctx, s, address)
@@ -161,7 +161,7 @@ func (c *Scene) find(ctx context.Context, s *side) ([]Party, error) {
 		if strings.HasPrefix(s.flag, "--") {
 			advice = "for a job that is yet to run, add --job FILE"
 		}
-		return nil, fmt.Errorf("%s: nothing named %q runs on Cilium's network%s; %s", s.flag, s.name, nearest(c.Running, s.name), advice)
+		return nil, overview.BadQuestion(fmt.Errorf("%s: nothing named %q runs on Cilium's network%s; %s", s.flag, s.name, nearest(c.Running, s.name), advice))
 	}
 	if c.OnlyKnown {
 		return nil, fmt.Errorf("%s: no --job describes %q%s", s.flag, s.name, nearest(c.Planned, s.name))
@@ -173,7 +173,7 @@ func (c *Scene) find(ctx context.Context, s *side) ([]Party, error) {
 	return []Party{c.workload(s.name, overview.Workload{Labels: labels})}, nil
 }
 
-// named compares whole names, since a job's ID may hold a slash. A job's name also means its runs.
+// named finds the workloads that a name means. It compares whole names, since a job's ID may hold a slash. A job's name also means its runs.
 func (c *Scene) named(known []overview.Workload, name string) (parties []Party) {
 	matches := slices.DeleteFunc(slices.Clone(known), func(w overview.Workload) bool {
 		is := func(job string) bool { return name == w.Namespace+"/"+job || name == w.Namespace+"/"+job+"/"+w.Group }
@@ -211,7 +211,7 @@ func (c *Scene) checkOutside(ctx context.Context, s *side, address netip.Addr) e
 	}
 	for node, ranges := range state.InUse {
 		if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(address.Unmap()) }) {
-			return fmt.Errorf("%s %s is in the range of node %s, where policies go by labels: name its job, which `netreap status` shows there", s.flag, address, node)
+			return overview.BadQuestion(fmt.Errorf("%s %s is in the range of node %s, where policies go by labels: name its job, which `netreap status` shows there", s.flag, address, node))
 		}
 	}
 	return nil

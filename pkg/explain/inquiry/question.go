@@ -10,9 +10,10 @@ import (
 	"strings"
 
 	"github.com/netreap/netreap/pkg/explain/ways"
+	"github.com/netreap/netreap/pkg/overview"
 )
 
-// question is a connection's port, and the one kind of way to it that counts, if not all do.
+// question is a connection's port. If via is set, only the ways of that kind count.
 type question struct {
 	// port is a type for ICMP. It is 0 while only the label is known.
 	port            uint16
@@ -22,7 +23,7 @@ type question struct {
 
 // End names one end of a connection as a user does: by Name, or by Labels.
 type End struct {
-	// Field is what messages call it, such as "--from". A destination's ends in "to".
+	// Field is what messages call it, such as "--from". For a destination it must end in "to".
 	Field, Name string
 	Labels      []string
 }
@@ -60,7 +61,7 @@ func newQuestion(from, to End) Question {
 // IsToService says whether the destination is a service.
 func (q Question) IsToService() bool { return q.to.service != nil }
 
-// echoes are the types of a ping.
+// echoes has the ICMP type of a ping, by protocol.
 var echoes = map[string]uint16{"icmp": 8, "icmpv6": 128}
 
 func parsePort(text string) (question, error) {
@@ -119,7 +120,7 @@ func (c *Scene) targets(ctx context.Context, to *side, q *question) (targets []t
 		targets = append(targets, c.aim(p, *q)...)
 	}
 	if err == nil && len(targets) == 0 {
-		err = fmt.Errorf("%s is not known to have a port with the label %q", parties[0].Name, q.label)
+		err = overview.BadQuestion(fmt.Errorf("%s is not known to have a port with the label %q", parties[0].Name, q.label))
 	}
 	return targets, err
 }

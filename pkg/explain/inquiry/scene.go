@@ -15,7 +15,7 @@ import (
 type Scene struct {
 	Policies         map[string]policy.Rules
 	Planned, Running []overview.Workload
-	// Jobs are those of Planned.
+	// Jobs are the jobs whose groups are in Planned.
 	Jobs   []workload.Job
 	Fleet  overview.Fleet
 	Layout *overview.Layout

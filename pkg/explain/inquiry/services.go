@@ -25,7 +25,7 @@ func (s *side) takeService(from *side) {
 	s.service = s.asService(source)
 }
 
-// asService is nil if the side is no service for that caller.
+// asService returns the service that the side's name means to that caller, or nil.
 func (s *side) asService(caller Party) *service.Name {
 	name, ok := service.ParseName(s.name)
 	if namespace := overview.NewWorkload(caller.Labels).Namespace; !ok && namespace != "" && !strings.Contains(s.name, ".") {
@@ -49,7 +49,7 @@ func (c *Scene) refuseServiceAddress(ctx context.Context, to *side) error {
 	}
 	for name, record := range state.Addresses {
 		if record.Value.Address == address.Unmap() {
-			return fmt.Errorf("%s is the address of a service, which works only on the nodes that have looked it up: give --to %s", address, name)
+			return overview.BadQuestion(fmt.Errorf("%s is the address of a service, which works only on the nodes that have looked it up: give --to %s", address, name))
 		}
 	}
 	return nil
@@ -58,14 +58,14 @@ func (c *Scene) refuseServiceAddress(ctx context.Context, to *side) error {
 // instancesOf follows a port of a service to its instances, whatever their health. With no port, the service must have just one.
 func (c *Scene) instancesOf(ctx context.Context, to *side, q *question) (targets []target, err error) {
 	if q.via == ways.Mapped || q.protocol != "tcp" && q.protocol != "udp" || q.label != "" {
-		return nil, fmt.Errorf("%s %s: a service leads straight to its instances, over TCP and UDP, from a port that has a number", to.flag, to.service)
+		return nil, overview.BadQuestion(fmt.Errorf("%s %s: a service leads straight to its instances, over TCP and UDP, from a port that has a number", to.flag, to.service))
 	}
 	found, known, err := c.service(ctx, *to.service)
 	switch {
 	case err != nil:
 		return nil, err
 	case !known && (c.stores != nil || c.OnlyKnown || len(c.Jobs) > 0 || to.name != to.service.String()):
-		return nil, fmt.Errorf("%s %q: there is no service %s; for a job, give NS/JOB, such as %s/%s", to.flag, to.name, to.service, to.service.Namespace, to.service.Service)
+		return nil, overview.BadQuestion(fmt.Errorf("%s %q: there is no service %s; for a job, give NS/JOB, such as %s/%s", to.flag, to.name, to.service, to.service.Namespace, to.service.Service))
 	case !known && q.port != 0:
 		c.Warn(fmt.Sprintf("no --job describes %s, so it has only the labels in its name, and listens on --port", to.service))
 		labels := []string{workload.SourceNetreap + ":" + workload.KeyNamespace + "=" + to.service.Namespace, workload.ServiceLabel(to.service.Service)}
@@ -73,7 +73,7 @@ func (c *Scene) instancesOf(ctx context.Context, to *side, q *question) (targets
 	case known && len(found.Instances) == 0:
 		return nil, fmt.Errorf("%s has no instance, so callers are refused whatever the policies say", to.service)
 	case q.port == 0 && len(found.Ports) != 1:
-		return nil, fmt.Errorf("give %sport: %s has the ports %v", strings.TrimSuffix(to.flag, "to"), to.service, found.Ports)
+		return nil, overview.BadQuestion(fmt.Errorf("give %sport: %s has the ports %v", strings.TrimSuffix(to.flag, "to"), to.service, found.Ports))
 	}
 	if q.port == 0 {
 		q.port = found.Ports[0]
@@ -101,7 +101,7 @@ func (c *Scene) instancesOf(ctx context.Context, to *side, q *question) (targets
 		}
 	}
 	if len(targets) == 0 {
-		return nil, fmt.Errorf("no instance of %s is behind its port %d, and it has the ports %v: see `netreap service list`", found.Name, q.port, found.Ports)
+		return nil, overview.BadQuestion(fmt.Errorf("no instance of %s is behind its port %d, and it has the ports %v: see `netreap service list`", found.Name, q.port, found.Ports))
 	}
 	if c.stores != nil && len(found.Healthy()) == 0 {
 		c.Warn(fmt.Sprintf("no instance of %s is healthy, so callers are refused whatever the policies say", found.Name))
@@ -170,7 +170,7 @@ func (c *Scene) partiesOf(i service.Instance, name service.Name) []Party {
 	return parties
 }
 
-// lookUp is the connection by which a workload finds a service's address, if policies keep it from every resolver.
+// lookUp returns the denied DNS connection of a workload that the policies keep from every resolver, and nil for any other source.
 func (c *Scene) lookUp(source Party) (denied *Connection, err error) {
 	if len(source.Labels) == 0 || !(explain.Peer{Labels: source.Labels}).Governed() {
 		return nil, nil

@@ -9,16 +9,16 @@ import (
 	"github.com/netreap/netreap/pkg/policy/expect"
 )
 
-// span is a port of a test, or with last a range of them.
+// span is a port of a test, or a range of ports if last is set.
 type span struct {
 	question
 	last uint16
 	line int
-	// protocols are set for a span of several.
+	// protocols is set for a span that covers several protocols.
 	protocols []string
 }
 
-// parseSpans takes no port to mean any. That includes SCTP and a ping where it must be denied.
+// parseSpans reads a test's ports. A test with none means any: every TCP and UDP port and, if it expects a denial, also SCTP and a ping.
 func parseSpans(t expect.Test) (spans []span, err error) {
 	words := t.Ports
 	if len(words) == 0 {

@@ -19,7 +19,7 @@ type Changes struct {
 	Warnings []string          `json:"warnings"`
 }
 
-// Changes has the newest first.
+// Changes reads the log of changes, the newest first.
 func (c Cluster) Changes(ctx context.Context) (Changes, error) {
 	all := Changes{[]changelog.Entry{}, []string{}}
 	entries, err := catalog.Logs{

@@ -41,7 +41,7 @@ type Version struct {
 	Text string `json:"text,omitempty"`
 }
 
-// Policy takes its name as the nodes print it.
+// Policy reads one policy and its history. The name is as the nodes print it.
 func (c Cluster) Policy(ctx context.Context, name string) (Policy, error) {
 	one, text, err := c.Stores.Policy(ctx, name)
 	p := Policy{Policy: one, Deleted: errors.Is(err, store.ErrNotFound), Rules: []string{}, Selects: []overview.Workload{}, History: []Version{}}
@@ -73,20 +73,26 @@ func (c Cluster) Policy(ctx context.Context, name string) (Policy, error) {
 func (c Cluster) addHistory(ctx context.Context, p *Policy) error {
 	id := ledger.ParseID(p.Name)
 	if id.Key != "" {
-		// Any other key is none of the page's business.
+		// The page must not show the history of any other key in the store.
 		if !slices.ContainsFunc(c.Sources, func(s ledger.Source) bool { return s.Prefix == id.Key && s.Covers(id.Key) }) {
-			return errors.New("that is not the operators' --policy-key")
+			return overview.BadQuestion(errors.New("that is not the operators' --policy-key"))
 		}
 		c.Own.Prefix, id.Name = path.Split(id.Key)
 	} else if id.Namespace == "" && !slices.ContainsFunc(c.Sources, func(s ledger.Source) bool { return s.Name == report.SourcePrefix }) ||
 		id.Namespace != "" && !slices.ContainsFunc(c.Sources, func(s ledger.Source) bool { return s.Name == report.SourceVariables }) {
-		return errors.New("the operators do not read that source")
+		return overview.BadQuestion(errors.New("the operators do not read that source"))
 	}
 	policies, err := c.policiesIn(id.Namespace)
 	if err != nil {
 		return err
 	}
 	past, err := policies.Past(ctx, id.Name)
+	if err != nil && p.Deleted {
+		// Past fails both for a name that was never used and for a store that is away.
+		if log, _, unread := history.Read(ctx, policies.Store, policies.Prefix+id.Name); unread == nil && len(log) == 0 {
+			return overview.BadQuestion(err)
+		}
+	}
 	if err != nil {
 		return err
 	}

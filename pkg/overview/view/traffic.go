@@ -3,7 +3,6 @@ package view
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/netreap/netreap/pkg/flow"
 	"github.com/netreap/netreap/pkg/flow/impact"
 	"github.com/netreap/netreap/pkg/overview"
-	"github.com/netreap/netreap/pkg/store"
 	"github.com/netreap/netreap/pkg/workload"
 )
 
@@ -24,7 +22,7 @@ const (
 // Traffic is the recorded connections.
 type Traffic struct {
 	flow.Coverage
-	// Off says that no node records, or has.
+	// Off says that no node records connections, and none has recorded any.
 	Off bool `json:"off"`
 	// Connections has the latest first.
 	Connections []Connection `json:"connections"`
@@ -124,40 +122,30 @@ func (c *Connection) judge(verdicts *impact.Verdicts) {
 
 func latestFirst(a, b *flow.Record) int { return b.Last.Compare(a.Last) }
 
-// readRecords decodes one node at a time, and keeps its share of mostRead. whole is false if some were left out for that.
+// readRecords keeps the namespace's latest records, up to each node's share of mostRead. whole is false if some node had more.
 func (c Cluster) readRecords(ctx context.Context, namespace string) (recorded *flow.Cluster, whole bool, err error) {
-	recorded, whole = flow.NewCluster(flow.Keys(c.Cluster)), true
-	entries, _, err := c.KV.List(ctx, recorded.Keys.Nodes())
-	if err == nil {
-		recorded.Plan, err = flow.ReadPlan(ctx, c.KV, recorded.Keys)
-	}
-	if err != nil {
-		return nil, false, fmt.Errorf("reading the recorded connections: %w", err)
-	}
-	for i := range entries {
-		names := recorded.Apply(store.Update{Entries: entries[i : i+1]})
-		entries[i] = store.Entry{} // Its memory can go before the rest has been decoded.
-		for _, name := range names {
-			node := recorded.Nodes[name]
-			kept := slices.DeleteFunc(node.Records, func(r flow.Record) bool {
-				return namespace != "" && r.From.Namespace != namespace && r.To.Namespace != namespace
-			})
-			if share := mostRead / len(entries); len(kept) > share {
-				slices.SortStableFunc(kept, func(a, b flow.Record) int { return latestFirst(&a, &b) })
-				kept, whole = kept[:share], false
-			}
-			ends := map[flow.End]bool{}
-			for _, r := range kept {
-				ends[r.From], ends[r.To] = true, true
-			}
-			node.Records = slices.Clone(kept)
-			node.Workloads = slices.Clone(slices.DeleteFunc(node.Workloads, func(w flow.Seen) bool { return !ends[w.End] }))
-			recorded.Nodes[name] = node
+	whole = true
+	recorded, err = flow.ReadTrimmed(ctx, c.KV, flow.Keys(c.Cluster), func(node flow.Node, nodes int) flow.Node {
+		kept := slices.DeleteFunc(node.Records, func(r flow.Record) bool {
+			return namespace != "" && r.From.Namespace != namespace && r.To.Namespace != namespace
+		})
+		if share := mostRead / nodes; len(kept) > share {
+			slices.SortStableFunc(kept, func(a, b flow.Record) int { return latestFirst(&a, &b) })
+			kept, whole = kept[:share], false
 		}
-	}
-	return recorded, whole, nil
+		ends := map[flow.End]bool{}
+		for _, r := range kept {
+			ends[r.From], ends[r.To] = true, true
+		}
+		// The copies let the larger arrays be freed.
+		node.Records = slices.Clone(kept)
+		node.Workloads = slices.Clone(slices.DeleteFunc(node.Workloads, func(w flow.Seen) bool { return !ends[w.End] }))
+		return node
+	})
+	return recorded, whole, err
 }
 
+// labelSets lists the labels of every endpoint that the records name.
 func labelSets(site *impact.Site, records []*flow.Record) (sets [][]string) {
 	seen := map[flow.End]bool{}
 	for _, r := range records {

@@ -23,7 +23,7 @@ type Cluster struct {
 	Nomad *nomad.Client
 }
 
-// policiesIn gives those in a namespace's Nomad Variables, or for "" those in the policy store.
+// policiesIn gives the policies in a namespace's Nomad Variables, or for "" those in the policy store.
 func (c Cluster) policiesIn(namespace string) (*catalog.Policies, error) {
 	if namespace == "" {
 		return &c.Own, nil
@@ -40,7 +40,7 @@ type Services struct {
 	Problems []service.Problem `json:"problems"`
 }
 
-// Services reads them all.
+// Services reads all services, with their instances and problems.
 func (c Cluster) Services(ctx context.Context) (Services, error) {
 	state, err := service.Read(ctx, c.KV, service.Keys(c.Cluster))
 	if err != nil {
