@@ -114,15 +114,16 @@ func draftPath(dir string, f draft.File) string {
 	return filepath.Join(dir, filepath.FromSlash(f.Name)+".yaml")
 }
 
-// writeDrafts writes none unless it may write all.
+// writeDrafts writes the files that are new or differ. Without force, it writes none if one would replace a file that differs.
 func writeDrafts(dir string, files []draft.File, force bool) error {
 	var differing []string
 	files = slices.DeleteFunc(slices.Clone(files), func(f draft.File) bool {
 		old, err := os.ReadFile(draftPath(dir, f))
-		if err == nil && !bytes.Equal(old, f.Text) {
+		same := err == nil && bytes.Equal(old, f.Text)
+		if err == nil && !same {
 			differing = append(differing, draftPath(dir, f))
 		}
-		return err == nil && bytes.Equal(old, f.Text)
+		return same
 	})
 	if len(differing) > 0 && !force {
 		return fmt.Errorf("nothing was written, since that would replace %s: choose another folder, or give --force", cli.Text(overview.Some(differing)))

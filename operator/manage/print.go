@@ -24,7 +24,7 @@ func warn(cmd *cobra.Command, subject string, warnings ...string) {
 	}
 }
 
-// findings prints each one as it is found.
+// findings prints warnings and refusals as they are found, and counts the refusals.
 type findings struct {
 	cmd     *cobra.Command
 	refused int
@@ -38,19 +38,19 @@ func (f *findings) Refuse(subject string, reason error) {
 }
 
 // progressBar redraws one line of a terminal, and is silent elsewhere.
-type progressBar struct{ print func(...any) }
+type progressBar struct{ out io.Writer }
 
 func newProgressBar(cmd *cobra.Command) progressBar {
 	if isTerminal(cmd.ErrOrStderr()) {
-		return progressBar{cmd.PrintErr}
+		return progressBar{cmd.ErrOrStderr()}
 	}
-	return progressBar{func(...any) {}}
+	return progressBar{io.Discard}
 }
 
 func (b progressBar) show(e *rollout.Enforcement) {
 	const width = 30
 	done := width * e.Enforcing / max(e.Total, 1)
-	b.print(fmt.Sprintf("\r\x1b[K[%-*s] %d of %d nodes", width, strings.Repeat("=", done), e.Enforcing, e.Total))
+	_, _ = fmt.Fprintf(b.out, "\r\x1b[K[%-*s] %d of %d nodes", width, strings.Repeat("=", done), e.Enforcing, e.Total)
 }
 
-func (b progressBar) clear() { b.print("\r\x1b[K") }
+func (b progressBar) clear() { _, _ = io.WriteString(b.out, "\r\x1b[K") }

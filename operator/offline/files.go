@@ -70,9 +70,12 @@ var jobBlock = regexp.MustCompile(`(?m)^\W*job\s+"`)
 
 // isHCL says whether a file is a job in HCL. Other .hcl files hold variables or ACLs.
 func isHCL(path string) bool {
-	name, isHCL := strings.CutSuffix(strings.ToLower(path), ".hcl")
-	if strings.HasSuffix(name, ".nomad") || !isHCL {
-		return strings.HasSuffix(name, ".nomad")
+	name, endsInHCL := strings.CutSuffix(strings.ToLower(path), ".hcl")
+	if strings.HasSuffix(name, ".nomad") {
+		return true
+	}
+	if !endsInHCL {
+		return false
 	}
 	text, err := os.ReadFile(path)
 	if err == nil {
@@ -82,7 +85,7 @@ func isHCL(path string) bool {
 	return err != nil || jobBlock.Match(text)
 }
 
-// expand replaces each folder with those of its files whose names are wanted, of which it must have one.
+// expand replaces each folder with its wanted files. A folder that has none is an error, in which kinds describes them.
 func expand(paths []string, kinds string, wanted func(file string) bool) (files []string, err error) {
 	for _, path := range paths {
 		if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
@@ -106,7 +109,7 @@ func expand(paths []string, kinds string, wanted func(file string) bool) (files 
 	return files, nil
 }
 
-// walk skips hidden names, and follows links: to skip one would prune what lies behind it.
+// walk visits the files under folder, but for hidden ones. It follows links, or --prune would delete the policies behind them.
 func walk(folder, prefix string, visit func(path, within string) error) error {
 	entries, err := os.ReadDir(folder)
 	if err != nil {

@@ -38,13 +38,13 @@ func (r *run) checkCluster(ctx context.Context, stores overview.Stores) {
 	if r.Services || slices.ContainsFunc(cluster.Reports, func(node report.Node) bool { return node.Labelling.Services }) {
 		r.checkServices(ctx, stores, cluster)
 	}
+	const fixRefused = "correct it, or use `netreap policy rollback`"
 	for _, p := range cluster.Policies {
 		if p.Fault != "" && len(p.Refusals) == 0 {
-			r.find(PolicyRefused, "policy "+p.Name, p.Fault, "correct it, or use `netreap policy rollback`")
+			r.find(PolicyRefused, "policy "+p.Name, p.Fault, fixRefused)
 		}
 		for _, refusal := range p.Refusals {
-			r.find(PolicyRefused, "policy "+p.Name, fmt.Sprintf("%s; on %s, enforcing %s", refusal.Reason, overview.Some(refusal.Nodes), refusal.Enforcing),
-				"correct it, or use `netreap policy rollback`")
+			r.find(PolicyRefused, "policy "+p.Name, fmt.Sprintf("%s; on %s, enforcing %s", refusal.Reason, overview.Some(refusal.Nodes), refusal.Enforcing), fixRefused)
 		}
 		if p.Idle {
 			r.find(PolicySelectsNone, "policy "+p.Name, "it selects no running workload and no node, so it protects nothing",
@@ -61,7 +61,7 @@ func (r *run) checkNodes(cluster overview.Cluster) {
 		absent = append(absent, local)
 	}
 	if cluster.StoreFull != "" {
-		// That is a finding already, and no operator can report or lead.
+		// No operator can report or lead in a full store. checkRoom has found the cause, so its effects are left out.
 		absent, cluster.Leader = nil, cmp.Or(cluster.Leader, &report.Leader{})
 	}
 	for _, name := range absent {
@@ -104,7 +104,8 @@ func (r *run) checkIdentities(use overview.Identities) {
 	r.find(IdentitiesLow, "identities", fmt.Sprintf("%d of %d are taken, and when none is left new workloads get no network", use.Allocated, use.Capacity), fix)
 }
 
-// checkClusterNames finds nodes of this Nomad under another name. Other Nomads may share the kvstore.
+// checkClusterNames finds nodes of this Nomad that report under another Cilium cluster name.
+// Other Nomads may share the kvstore, so it asks Nomad whether it knows one node of each name.
 func (r *run) checkClusterNames(ctx context.Context, stores overview.Stores) {
 	all := path.Dir(path.Clean(stores.Cluster.Reports())) + "/"
 	entries, _, err := stores.KV.List(ctx, all)

@@ -14,7 +14,7 @@ import (
 
 const (
 	dnsPort = 53
-	// oftenSeen is how many connections set an address apart from a crowd on the same port.
+	// oftenSeen is how many connections earn an outside address its own entry, on a port that has too many addresses to list.
 	oftenSeen = 10
 	// mostNamed is how many of the kinds that a section leaves out for one reason are named in its comments.
 	mostNamed = 5
@@ -39,7 +39,7 @@ type section struct {
 type entry struct {
 	peer
 	ports []port
-	// evidence has its comments.
+	// evidence has the comments that say why the entry is there.
 	evidence []string
 }
 
@@ -49,7 +49,7 @@ type peer struct {
 	entities  []string
 	addresses []netip.Addr
 	name      string
-	// icmp and lookups set an entry apart from the peer's others: Cilium takes pings only alone, and DNS rules only on their port.
+	// icmp and lookups give the same peer a separate entry: Cilium refuses ICMP and ports in one entry, and DNS rules must be only on the DNS port.
 	icmp, lookups bool
 }
 
@@ -69,9 +69,9 @@ type builder struct {
 	section
 	group *impact.Group
 	side  flow.Side
-	// crowded are the ports on which it talks to many outside addresses.
+	// crowded are the ports on which the group talks to too many outside addresses to list.
 	crowded map[port]bool
-	// learns says that its look-ups must pass the agent's proxy, for toFQDNs.
+	// learns says that the group's look-ups must pass the agent's proxy, where toFQDNs learns addresses.
 	learns bool
 }
 
@@ -88,8 +88,11 @@ func (d *drafter) section(g *impact.Group, side flow.Side) section {
 		return section{}
 	}
 	b := &builder{drafter: d, section: section{closes: true}, group: g, side: side, crowded: map[port]bool{}}
-	var needed, unanswered []*flow.Record
+	var needed, unanswered, suspect []*flow.Record
 	for _, r := range d.records[endSide{g.End, side}] {
+		if r.Suspect {
+			suspect = append(suspect, r)
+		}
 		switch {
 		case r.Scan || b.other(r) == flow.Crowd && r.Verdict == flow.Unanswered:
 			b.leaveOut(r, "it looks like a scan", side == flow.Egress || !r.From.IsEndpoint())
@@ -115,7 +118,7 @@ func (d *drafter) section(g *impact.Group, side flow.Side) section {
 		b.note(g, "it holds connections open, and was never seen to look a name up, so it gets no DNS: restart it and draft again, or it may fail to connect anew")
 	}
 	b.leaveOutSome(unanswered, "nothing answered")
-	b.leaveOutSome(slices.DeleteFunc(slices.Clone(d.records[endSide{g.End, side}]), func(r *flow.Record) bool { return !r.Suspect }), "it was seen only during a scan")
+	b.leaveOutSome(suspect, "it was seen only during a scan")
 	return b.section
 }
 
@@ -123,6 +126,7 @@ func (b *builder) isDNS(r *flow.Record) bool {
 	return (r.Protocol == flow.UDP || r.Protocol == flow.TCP) && (r.Port == dnsPort || r.Port == b.DNSPort && r.Port != 0 && r.To.IsNode())
 }
 
+// leaveOut says in a comment that the record is not allowed. With loudly, the command warns of it too.
 func (b *builder) leaveOut(r *flow.Record, why string, loudly bool) {
 	b.leftOut = append(b.leftOut, fmt.Sprintf("Left out, since %s: %s", why, b.describe(r)))
 	if loudly {
@@ -130,7 +134,8 @@ func (b *builder) leaveOut(r *flow.Record, why string, loudly bool) {
 	}
 }
 
-// leaveOutSome names no outside address: those that a scan happened to begin with are of no interest.
+// leaveOutSome names the first few records, and counts the rest. It names no
+// outside address, since those are only the ones that a scan happened to begin with.
 func (b *builder) leaveOutSome(records []*flow.Record, why string) {
 	named := 0
 	for _, r := range records {
@@ -195,7 +200,7 @@ func (b *builder) allow(r *flow.Record) {
 	}
 }
 
-// portOf is false for many ports that no known range explains.
+// portOf returns the port or range to allow. fits is false for a record of many ports that no known range explains.
 func (b *builder) portOf(r *flow.Record) (p port, fits bool) {
 	lowest, highest := r.Ports()
 	dynamic := workload.IsDynamic(lowest) && workload.IsDynamic(highest) && !r.Protocol.IsICMP()
@@ -212,8 +217,9 @@ func (b *builder) portOf(r *flow.Record) (p port, fits bool) {
 	return port{r.Protocol, r.Port, r.Port}, r.Port != 0
 }
 
-// nodes allows the workload's own node wherever another is, since the next allocation may be placed on that other.
-// Other nodes also stand in for its resolver.
+// nodes returns the entities to allow for a record whose other end is a node. Where another node is
+// allowed, so is the workload's own, since its next allocation may be placed on that other node.
+// DNS is allowed to all nodes, since their resolvers stand in for the local one.
 func (b *builder) nodes(r *flow.Record) []string {
 	if b.side == flow.Egress && !b.isDNS(r) && !r.Protocol.IsICMP() {
 		b.note(b.group, "it calls %s of a node. If that is a job's mapped port, the call can fail once either job is placed elsewhere: call the job by name", r.PortText())
@@ -259,11 +265,12 @@ func (b *builder) add(to peer, evidence string, p port) {
 	if !slices.Contains(e.evidence, evidence) {
 		e.evidence = append(e.evidence, evidence)
 	}
-	if p.first != p.last && !slices.Contains(e.ports, p) {
+	if slices.Contains(e.ports, p) {
+		return
+	}
+	if p.first != p.last {
 		e.evidence = append(e.evidence, "Nomad chooses the port anew for each allocation, from this range.")
 	}
-	if !slices.Contains(e.ports, p) {
-		e.ports = append(e.ports, p)
-		slices.SortFunc(e.ports, func(a, b port) int { return cmp.Or(cmp.Compare(a.protocol, b.protocol), cmp.Compare(a.first, b.first)) })
-	}
+	e.ports = append(e.ports, p)
+	slices.SortFunc(e.ports, func(a, b port) int { return cmp.Or(cmp.Compare(a.protocol, b.protocol), cmp.Compare(a.first, b.first)) })
 }
