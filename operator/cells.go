@@ -35,7 +35,7 @@ import (
 	"github.com/netreap/netreap/operator/settings"
 )
 
-// cells is the operator.
+// cells lists everything that the operator runs.
 func cells() []cell.Cell {
 	return []cell.Cell{
 		// Hive's jobs, tables and health, --role, --services and --flows.
@@ -56,7 +56,7 @@ func cells() []cell.Cell {
 		policy.Cell,
 		// Labels, from Nomad to the agent.
 		endpoints.Cell,
-		// The same labels, for netreap-cni to give an endpoint at its birth.
+		// The same labels, for netreap-cni to give an endpoint when it creates one.
 		cni.Cell,
 		// Allocations that have lost their network, as when Docker restarts.
 		stranded.Cell,
@@ -83,7 +83,7 @@ func cells() []cell.Cell {
 		// The addresses of services, and the instances of nodes that are away.
 		registry.Cell,
 
-		// The operator's own state, for the two servers.
+		// The operator's own state, which the metrics and the API serve.
 		self.Cell,
 		// The checks of `netreap doctor`, for the log and on request.
 		doctor.Cell,
@@ -94,8 +94,8 @@ func cells() []cell.Cell {
 	}
 }
 
-// newHive takes its health from Cilium's pkg/hive, but not that package's constructor,
-// which would read CILIUM_* variables, the agent's, as this program's settings.
+// newHive builds the operator's hive. It avoids the constructor in Cilium's pkg/hive,
+// which would read the agent's CILIUM_* variables as this program's settings.
 func newHive(extra ...cell.Cell) *hive.Hive {
 	options := hive.DefaultOptions()
 	options.EnvPrefix = settings.EnvPrefix

@@ -43,6 +43,7 @@ func run(args []string) int {
 	return 1
 }
 
+// markStart makes cmd and all commands below it set started when their own work begins.
 func markStart(cmd *cobra.Command, started *bool) {
 	if work := cmd.RunE; work != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 )
 
-// heapPercent of a task's memory goes to the Go runtime. The rest is for the program's own code, and for the collector's lag.
+// heapPercent is the Go runtime's share of a task's memory. The rest is for the program's code, and for the collector's lag.
 const heapPercent = 70
 
 // limitMemory makes the garbage collector work harder, rather than let the kernel kill the task.
@@ -18,12 +18,12 @@ func limitMemory(log *slog.Logger) {
 	}
 }
 
-// memoryLimit follows what Nomad tells a task, unless the user has set the runtime's own variable.
+// memoryLimit derives the runtime's limit from the one that Nomad gives the task. A GOMEMLIMIT that the user has set comes first.
 func memoryLimit(getenv func(string) string) (bytes int64, limited bool) {
 	if getenv("GOMEMLIMIT") != "" {
 		return 0, false
 	}
-	// With memory_max, that is where the task is killed, and memory is only what is reserved for it.
+	// A task that has memory_max is killed at that size, and its memory is then only a reservation.
 	for _, name := range []string{"NOMAD_MEMORY_MAX_LIMIT", "NOMAD_MEMORY_LIMIT"} {
 		switch mebibytes, err := strconv.ParseInt(getenv(name), 10, 32); {
 		case err == nil && mebibytes > 0:

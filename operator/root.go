@@ -100,7 +100,7 @@ func operate(ctx context.Context, h *hive.Hive, log *slog.Logger) error {
 	return asUsage(err)
 }
 
-// asUsage makes a wrong setting a usage error, less Hive's account of the cell that found it.
+// asUsage turns a wrong setting into a usage error, and drops Hive's long account of which cell found it.
 func asUsage(err error) error {
 	if errors.Is(err, store.ErrSettings) {
 		return cli.Usagef("%w", dig.RootCause(err))

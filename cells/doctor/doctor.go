@@ -32,7 +32,7 @@ import (
 )
 
 const (
-	// glanceInterval is how often the operator's health is looked at. A fault counts once it has lasted half as long.
+	// glanceInterval is how often the doctor looks at the operator's health. A failure counts once it has lasted half as long.
 	glanceInterval = 10 * time.Second
 	roundTimeout   = 2 * time.Minute
 )
@@ -102,7 +102,7 @@ func (d *Doctor) CompleteOnHost(ctx context.Context, theirs diagnose.Report) dia
 	return diagnose.CompleteOnHost(ctx, d.target, theirs)
 }
 
-// run checks nothing for an operator that waits for another: its settings are not those in force.
+// run makes the checks in scope. It makes none while another operator owns the node, since this one's settings are then not in force.
 func (d *Doctor) run(ctx context.Context, scope diagnose.Scope) diagnose.Report {
 	if err := d.in.Local.OtherOwner(); err != nil {
 		return diagnose.Report{
@@ -116,14 +116,14 @@ func (d *Doctor) run(ctx context.Context, scope diagnose.Scope) diagnose.Report 
 	return diagnose.Run(ctx, target, scope)
 }
 
-// Findings are those of the operator's last check of itself.
+// Findings returns what the operator found when it last checked itself.
 func (d *Doctor) Findings() []diagnose.Finding {
 	found, _, _ := d.found.Get()
 	return found
 }
 
-// watch keeps a healthy node's cost flat: the chain is checked only while a part
-// of the operator fails, and the cluster only on the leader.
+// watch checks the operator at each interval, and whenever the set of its failing parts changes. To cost a healthy
+// node little, it checks the connections only while a part fails, and the cluster only on the leader.
 func (d *Doctor) watch(ctx context.Context, health cell.Health) error {
 	interval := d.in.Config.DoctorInterval
 	glance := min(glanceInterval, interval)
@@ -162,7 +162,7 @@ func (d *Doctor) ailing(atLeast time.Duration) (names []string) {
 func (d *Doctor) round(ctx context.Context, scope diagnose.Scope) []diagnose.Finding {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	// Faults have their own metric and lines in the log, which end when they do.
+	// Faults have their own metric and log lines. As findings they would linger until the next round.
 	scope.SkipFaults = true
 	return d.run(ctx, scope).Findings
 }

@@ -18,7 +18,7 @@ func Commands(settings *pflag.FlagSet, newDoctor func() (*doctor.Doctor, error))
 	return []*cobra.Command{statusCommand(), tablesCommand(), configCommand(settings, newDoctor), doctorCommand(settings, newDoctor), explainCommand(), labelsCommand()}
 }
 
-// page is text for a terminal. Whatever is put in it is made safe for one.
+// page is text for a terminal. Its methods line and table quote any value that holds unprintable characters.
 type page struct{ strings.Builder }
 
 func (p *page) line(format string, args ...any) {
@@ -41,7 +41,7 @@ func (p *page) table(heading string, rows [][]string) {
 	p.WriteString(append(cli.Table{strings.Split(heading, ",")}, rows...).String())
 }
 
-// show prints value for -o json, and otherwise what write makes of it. Unless fine, the status is 1.
+// show prints value for -o json, and otherwise what write makes of it. If fine is false, the exit status is 1.
 func show[T any](cmd *cobra.Command, output *cli.Output, value T, fine bool, write func(*page, T)) error {
 	var text page
 	if !output.JSON() {

@@ -104,6 +104,7 @@ func byFlag(s agent.Settings) map[string]string {
 	}
 }
 
+// effective lists each flag's value and origin, with secrets hidden. A flag that is empty or 0 shows what it inherits.
 func effective(flags *pflag.FlagSet, inherited map[string]setting) (all []setting) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		s := setting{flag.Name, flag.Value.String(), settings.Origin(flag)}

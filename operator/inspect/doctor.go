@@ -44,7 +44,7 @@ func doctorCommand(operator *pflag.FlagSet, newDoctor func() (*doctor.Doctor, er
 			result.Report, err = ask[diagnose.Report](cmd.Context(), cmd.Flags(), "/v1/doctor")
 		}
 		if address, _ := cmd.Flags().GetString("api-address"); err == nil && len(result.Skipped) > 0 && onThisHost(address) {
-			// Without settings of its own, the command leaves the report as it is.
+			// If this command's own settings are not valid, the operator's report stays as it is.
 			if d, err := newDoctor(); err == nil {
 				result.Report = d.CompleteOnHost(cmd.Context(), result.Report)
 			}

@@ -42,7 +42,7 @@ func sceneFlags(cmd *cobra.Command) *scene {
 	return s
 }
 
-// read takes the jobs to have the labels of their services, if services are asked about.
+// read gathers the policies, workloads and nodes. If services is true, the jobs in files get the labels of their services.
 func (s *scene) read(cmd *cobra.Command, services bool) (*inquiry.Scene, error) {
 	s.offline = s.offline || len(s.files) > 0
 	settings, errSettings := s.readSettings(s.offline)
@@ -64,7 +64,7 @@ func (s *scene) read(cmd *cobra.Command, services bool) (*inquiry.Scene, error) 
 	if err != nil {
 		return nil, err
 	}
-	// Only a node with --services enforces a policy that selects by them.
+	// Only a node with --services enforces a policy that selects services, so such a policy implies the flag.
 	s.jobs.Services = s.jobs.Services || services || slices.ContainsFunc(slices.Collect(maps.Values(c.Policies)), policy.Rules.SelectsServices)
 	groups, err := s.plan(cmd, c)
 	if err != nil {
@@ -93,7 +93,8 @@ func warnOf(cmd *cobra.Command, subject string, warnings []string) {
 	}
 }
 
-// readNodes makes sure of two nodes, since a way within one differs from a way between two.
+// readNodes reads --node. It adds stand-ins until there are two nodes, since a connection
+// within one node can fare differently from a connection between two.
 func (s *scene) readNodes(c *inquiry.Scene, settings report.Settings) error {
 	if len(s.nodes) > 0 && !s.offline {
 		return errors.New("the nodes report their own labels: give --node only with -f")
@@ -122,7 +123,7 @@ func (s *scene) readNodes(c *inquiry.Scene, settings report.Settings) error {
 	return nil
 }
 
-// readFiles returns the path of each policy.
+// readFiles adds the policies of -f to c, and returns the path of each by its name.
 func (s *scene) readFiles(cmd *cobra.Command, c *inquiry.Scene) (paths map[string]string, err error) {
 	if slices.Equal(s.files, []string{"-"}) {
 		paths = map[string]string{"-": "-"}
@@ -160,7 +161,8 @@ func (s *scene) readCluster(cmd *cobra.Command, c *inquiry.Scene) error {
 	return nil
 }
 
-// plan adds the groups of the job files, and their own policies.
+// plan adds the groups of the job files to c, with their own policies. If one of those
+// selects services it starts again, since every group then needs the labels of its services.
 func (s *scene) plan(cmd *cobra.Command, c *inquiry.Scene) (groups []offline.Group, err error) {
 	for _, job := range c.Jobs {
 		for _, group := range job.TaskGroups {
@@ -204,7 +206,8 @@ func settingsFlags(cmd *cobra.Command) func(offline bool) (report.Settings, erro
 		if s.AllowLocalhost = *localhost == "always"; *mode != "default" {
 			s.Enforcement = *mode
 		}
-		// The operator's config file may hold --allow-checks too.
+		// With a cluster these flags are refused. --allow-checks is the operator's setting too,
+		// so it is refused only on the command line, and not in the config file or the environment.
 		if asked := s; !offline {
 			if asked.AllowChecks = s.AllowChecks && settings.Origin(flags.Lookup("allow-checks")) == "flag"; asked != (report.Settings{}) {
 				return s, errors.New("the nodes report their own settings: give flags such as --enable-policy and --allow-checks only with -f")

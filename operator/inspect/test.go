@@ -26,7 +26,7 @@ type testResult struct {
 	Expect string `json:"expect"`
 	// Error says why it could not be judged.
 	Error string `json:"error,omitempty"`
-	// Judged counts its connections, and Wrong those that fared otherwise. Failures are the first of these.
+	// Judged counts the test's connections, and Wrong those that did not fare as expected. Failures lists the first wrong ones.
 	Judged   int                  `json:"judged"`
 	Wrong    int                  `json:"wrong"`
 	Failures []inquiry.Connection `json:"failures,omitempty"`
@@ -50,7 +50,7 @@ func TestCommand() *cobra.Command {
 		defer scene.survey.Close()
 		results, err := runTests(cmd, scene, paths)
 		if err != nil {
-			// A report from an earlier run must not stand for this one.
+			// The JUnit file is written even so, or one from an earlier run would pass for this run's.
 			results = []testResult{{File: paths[0], Name: "reading the files and the cluster", Error: err.Error()}}
 		}
 		if *junit != "" {

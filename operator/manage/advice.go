@@ -14,7 +14,7 @@ import (
 // adviceTimeout is how long a kvstore or Nomad that is away can delay a change for the sake of a warning.
 const adviceTimeout = 3 * time.Second
 
-// advise judges the files beside the policies that the plan leaves as they are, and beside the jobs.
+// advise returns warnings for the files, judged together with the jobs and with the policies that the plan leaves alone.
 // Whoever may write policies need not be able to read more, so it does without what it cannot read.
 func (s *Survey) advise(ctx context.Context, policies *Policies, p catalog.Plan, files map[string]policy.Rules) map[string][]string {
 	ctx, cancel := context.WithTimeout(ctx, adviceTimeout)
@@ -50,7 +50,7 @@ func (s *Survey) advise(ctx context.Context, policies *Policies, p catalog.Plan,
 	return advice.On(files, advice.Context{Others: others, Workloads: s.knownTo(ctx, edited)})
 }
 
-// knownTo lists the workloads, if the rules name a job. It asks Nomad only about a job that does not run.
+// knownTo lists the workloads, or none if the rules name no job. It asks Nomad only if a named job is not running.
 func (s *Survey) knownTo(ctx context.Context, rules policy.Rules) (known []advice.Workload) {
 	named := advice.JobLabels(rules)
 	if len(named) == 0 {

@@ -104,7 +104,7 @@ func parseFiles(cmd *cobra.Command, files map[string]string, scope string, agent
 	return all, group.Wait()
 }
 
-// open follows a --name that says where the policy is kept.
+// open opens the policy store. A --name such as "nomad:shop/lockdown" picks the store itself, and files then gets the bare name.
 func (in *input) open(ctx context.Context, c *Connection, files map[string]string) (*Policies, map[string]string, error) {
 	if in.name == "" || in.prune {
 		policies, err := c.Policies(ctx)
@@ -160,7 +160,7 @@ func diffCommand() *cobra.Command {
 		warnUnfinished(cmd, policies, result.Unfinished)
 		c.warnOfLockout(cmd, policies, p)
 		c.warnOfFullMaps(cmd, policies, p)
-		// With no write at all, apply would still make nodes take what is held back.
+		// Even with nothing to write, apply would make the nodes take what an unfinished change holds back.
 		differs := len(p.Edits) > 0 || slices.ContainsFunc(result.Unfinished, p.IsHeldBy)
 		var text strings.Builder
 		for _, e := range result.Changes {
@@ -177,7 +177,7 @@ func diffCommand() *cobra.Command {
 			} else {
 				warn(cmd, "access", slices.DeleteFunc(slices.Clone(effect.Doubts), result.namesAsUnfinished)...)
 			}
-			// Where the kvstore cannot be read at all, that has been said.
+			// If effect is nil, the warning above has already said that the kvstore cannot be read.
 			if foreseen, err = c.forecast(cmd.Context(), policies, p); err != nil && effect != nil {
 				warn(cmd, "flows", "cannot tell which recorded connections it cuts: "+err.Error())
 			} else if foreseen != nil {
@@ -200,6 +200,7 @@ func diffCommand() *cobra.Command {
 	return cmd
 }
 
+// namesAsUnfinished says whether the doubt only repeats the warning about an unfinished change.
 func (o outcome) namesAsUnfinished(doubt string) bool {
 	return slices.ContainsFunc(o.Unfinished, func(u change.Unfinished) bool { return u.String() == doubt })
 }

@@ -1,5 +1,5 @@
-// Package manage holds the commands that read and change a store: policies,
-// held removals and address ranges. They need no agent.
+// Package manage holds the commands that read and change a store: policies, held removals,
+// address ranges, services and recorded connections. They need no agent.
 package manage
 
 import (

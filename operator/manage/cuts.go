@@ -20,7 +20,7 @@ import (
 // forecast is what a plan would do to the recorded connections.
 type forecast struct {
 	flow.Coverage
-	// Kinds counts those that were judged.
+	// Kinds counts the kinds of connection that were judged.
 	Kinds  int          `json:"kinds"`
 	Cuts   []impact.Cut `json:"cuts"`
 	Doubts []string     `json:"doubts,omitempty"`
@@ -29,7 +29,7 @@ type forecast struct {
 	before, after *impact.Verdicts
 }
 
-// forecast is nil for a cluster that records nothing.
+// forecast judges the recorded connections before and after the plan. It returns nil for a cluster that records nothing.
 func (s *Survey) forecast(ctx context.Context, policies *Policies, p catalog.Plan) (*forecast, error) {
 	r, err := s.recorded(ctx)
 	if err != nil || r.isOff() {
@@ -61,7 +61,8 @@ func (s *Survey) forecast(ctx context.Context, policies *Policies, p catalog.Pla
 	return f, nil
 }
 
-// beyondRecords is the JSON of what the rules say of nodes and of requests. A DNS rule that lets every name through says nothing.
+// beyondRecords returns, as JSON, the parts of the rules that records cannot judge: those about nodes,
+// authentication or single requests. A DNS rule that lets every name through is not among them.
 func beyondRecords(rules policy.Rules) []byte {
 	filters := func(p policy.PortRule) bool {
 		l7 := cmp.Or(p.Rules, &policy.L7Rules{})
@@ -83,7 +84,7 @@ func beyondRecords(rules policy.Rules) []byte {
 	return beyond.JSON()
 }
 
-// warnings are for a reader of the text.
+// warnings says what the records may lack, and what they cannot judge.
 func (f *forecast) warnings() []string { return append(f.Holes(f.Since), f.Doubts...) }
 
 func (f *forecast) String() string {

@@ -47,7 +47,7 @@ type choice struct {
 	connection     *Connection
 }
 
-// choiceFlags gives the connection's --namespace a second meaning.
+// choiceFlags adds --job, and makes the connection's --namespace pick workloads too.
 func choiceFlags(cmd *cobra.Command, c *Connection) *choice {
 	ch := &choice{connection: c}
 	cmd.Flags().StringVar(&ch.job, "job", "", "only that job, as JOB or NAMESPACE/JOB")
@@ -55,7 +55,8 @@ func choiceFlags(cmd *cobra.Command, c *Connection) *choice {
 	return ch
 }
 
-// settle must come before the connection is used.
+// settle works out the job and the namespace. Call it before using the connection,
+// which would refuse a --namespace with any store but Nomad Variables.
 func (ch *choice) settle() error {
 	at := &ch.connection.policies
 	if ch.namespace = at.namespace; at.kind != variables.Kind {

@@ -158,7 +158,7 @@ func (l *flowsListing) keepListing(cmd *cobra.Command, r *recorded, verdicts *im
 			return !l.wants(now) || before != nil && before.Count == now.Count && before.Last.Equal(now.Last)
 		})
 		if !heading && slices.ContainsFunc(fresh, func(r *flow.Record) bool { return r.Verdict == flow.Dropped }) {
-			// A new drop is most often of a new policy.
+			// A new drop most often comes from a new policy, so read the policies again to name the right one.
 			if l.read = (readings{}); l.site(cmd.Context(), r, nil) == nil {
 				verdicts = r.site.Under(r.stored.Rules())
 			}
@@ -196,7 +196,7 @@ type arrival struct {
 	err error
 }
 
-// followRecords watches the nodes' records until ctx ends, through the kvstore's bad moments.
+// followRecords watches the nodes' records until ctx ends. When the watch fails, it sends the error and starts another.
 func (c *Connection) followRecords(ctx context.Context, cmd *cobra.Command, k flow.Keys) <-chan arrival {
 	arrivals := make(chan arrival, 64)
 	send := func(a arrival) {

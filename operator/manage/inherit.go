@@ -60,9 +60,9 @@ func (at location) settings() (store.Settings, error) {
 	return store.Settings{Kind: at.kind, Options: options}, err
 }
 
-// besideAgent completes a policy store that has only its kind or only its options, as
-// the operator would. Where the agent is of no help, at stays as given: whoever
-// writes policies needs neither an agent nor the files that its options name.
+// besideAgent completes a location that has only a kind or only options from the local agent's kvstore, as
+// the operator would. If the agent cannot be asked or its kvstore cannot be opened, at stays as given:
+// whoever writes policies need have neither an agent nor the files that its options name.
 func (c *Connection) besideAgent(ctx context.Context, at location) location {
 	given, err := at.settings()
 	halfGiven := (given.Kind == "") != (len(given.Options) == 0)

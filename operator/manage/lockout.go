@@ -13,7 +13,7 @@ import (
 	"github.com/netreap/netreap/pkg/store/consul"
 )
 
-// warnOfLockout judges the host rules that the plan leaves, all together.
+// warnOfLockout warns if the host rules after the plan, taken together, would cut the nodes off from their stores or from Nomad.
 func (c *Connection) warnOfLockout(cmd *cobra.Command, policies *Policies, p catalog.Plan) {
 	before, after, err := policies.HostRules(cmd.Context(), p)
 	if err != nil {
@@ -38,7 +38,7 @@ func (c *Connection) warnOfLockout(cmd *cobra.Command, policies *Policies, p cat
 	}
 }
 
-// foreseen has no ways for Nomad Variables, which nodes read from the kvstore.
+// foreseen says how nodes are likely to reach the store. They need no way to Nomad Variables, which they read from the kvstore's mirror.
 func foreseen(name string, s catalog.Store) lockout.Need {
 	at, located := s.(store.Located)
 	switch {

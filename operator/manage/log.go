@@ -164,8 +164,8 @@ func undoCommand() *cobra.Command {
 	return cmd
 }
 
-// undoable finds the entry with that number, or for 0 the last, unless a later one has touched its policies.
-// The entry is about these policies, or about the one at singleKey.
+// undoable finds the change with that number, or for 0 the last, and fails if a later change has touched its policies.
+// Only changes to these policies, or to the one at singleKey, can be undone.
 func undoable(ctx context.Context, policies *Policies, singleKey string, number uint64) (changelog.Entry, error) {
 	ours := func(e changelog.Entry) bool {
 		return e.Place == policies.Place() || e.Namespace == "" && len(e.Policies) == 1 && e.Prefix+e.Policies[0].Name == singleKey

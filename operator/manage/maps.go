@@ -58,7 +58,7 @@ func (s *Survey) warnOfFullMaps(cmd *cobra.Command, policies *Policies, p catalo
 	}
 }
 
-// readCapacity returns what it has read so far with an error.
+// readCapacity reads all that decides how full the policy maps are. With an error, it returns what it has read so far.
 func (s *Survey) readCapacity(ctx context.Context) (capacity.Cluster, keys.Cluster, error) {
 	stores, fleet, err := s.Stores(ctx)
 	cluster, name := capacity.Tightest(fleet.Reports), cmp.Or(stores.Cluster, keys.DefaultCluster)

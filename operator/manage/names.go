@@ -16,15 +16,15 @@ import (
 // PolicyFiles returns the path of each policy in files and folders, by the name that apply would give it.
 func PolicyFiles(paths []string) (map[string]string, error) { return offline.PolicyFiles(paths, "") }
 
-// inJob is the name of a policy that is in no store.
+// inJob is the error for a policy that is in a job's meta, and so in no store. Its value is the policy's name.
 type inJob string
 
 func (name inJob) Error() string {
 	return fmt.Sprintf("the policy %q is in the meta of its job: use `nomad job history -p`, `nomad job run` and `nomad job revert`", string(name))
 }
 
-// holderOf opens the store that has the policies, and gives their names there. It takes them as any command prints them,
-// such as "nomad:shop/lockdown". A name that the policy store has, or has had, means that policy whatever it looks like.
+// holderOf opens the store that has the named policies, and returns their names in that store. It takes names as the commands
+// print them, such as "nomad:shop/lockdown". If the policy store has or once had a policy of exactly that name, that one is meant.
 func (c *Connection) holderOf(ctx context.Context, printed ...string) (*Policies, []string, error) {
 	var holder location
 	names := make([]string, len(printed))
@@ -41,7 +41,8 @@ func (c *Connection) holderOf(ctx context.Context, printed ...string) (*Policies
 		holder, names[i] = at, bare
 	}
 	if len(printed) > 0 && holder != c.policies {
-		// What follows, such as the count of map entries, reads the usual sources.
+		// Later readings, such as the count of map entries, must see these variables. For a single key
+		// the location stays, since they must still see the policies under the usual prefix.
 		if holder.kind == variables.Kind {
 			c.policies = holder
 		}
@@ -52,6 +53,7 @@ func (c *Connection) holderOf(ctx context.Context, printed ...string) (*Policies
 	return policies, names, err
 }
 
+// locate splits a printed name into the place that it names and the policy's name there.
 func (c *Connection) locate(printed string) (at location, name string) {
 	at = c.policies
 	id := ledger.ParseID(printed)
@@ -67,6 +69,7 @@ func (c *Connection) locate(printed string) (at location, name string) {
 	return at, id.Name
 }
 
+// has says whether the policy store has, or once had, a policy of exactly that name. It is false for Nomad Variables.
 func (c *Connection) has(ctx context.Context, name string) bool {
 	policies, err := c.Policies(ctx)
 	if err == nil && !policies.IsVariables() {

@@ -16,11 +16,12 @@ type recorded struct {
 	*flow.Cluster
 	fleet    overview.Fleet
 	coverage flow.Coverage
-	// stores and site are set by Survey.site.
-	stores overview.Stores
+	stores   overview.Stores
+
+	// Survey.site sets the fields below.
 	site   *impact.Site
 	stored overview.Policies
-	// unknown says how the nodes' rules may differ from those.
+	// unknown says how the nodes' rules may differ from the stored policies.
 	unknown []string
 }
 
@@ -39,7 +40,7 @@ func (s *Survey) recorded(ctx context.Context) (*recorded, error) {
 
 func (r *recorded) isOff() bool { return r.IsOff(r.fleet.Reports, r.coverage) }
 
-// site adds the stored policies and the workloads: those that run, and the idle ones if the caller has asked Nomad for those.
+// site adds the stored policies and the running workloads to r. If idle is not nil, it supplies the jobs that are between runs.
 func (s *Survey) site(ctx context.Context, r *recorded, idle func(running []overview.Workload) []overview.Workload) error {
 	identities, err := s.identitiesIn(ctx, r.stores)
 	if err != nil {
@@ -60,7 +61,7 @@ func (s *Survey) site(ctx context.Context, r *recorded, idle func(running []over
 	return nil
 }
 
-// watched says for how long.
+// watched says for how long, and on how many nodes, connections have been recorded.
 func watched(c flow.Coverage) string {
 	if c.Since.IsZero() {
 		return "Nothing has been recorded."
@@ -68,5 +69,5 @@ func watched(c flow.Coverage) string {
 	return fmt.Sprintf("Recorded for %s, since %s. %d of %d nodes record now.", flow.Span(time.Since(c.Since)), flow.Stamp(c.Since), c.Recording, c.Recording+len(c.Uncovered))
 }
 
-// ago is for a table.
+// ago says how long ago t was, briefly enough for a table.
 func ago(t time.Time) string { return flow.Span(time.Since(t)) + " ago" }

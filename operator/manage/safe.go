@@ -18,7 +18,7 @@ import (
 // cutAll is the value of --cut for all that the command lists.
 const cutAll = "all"
 
-// caution is the flags by which a command that writes heeds the recorded connections.
+// caution is the flags that make a writing command check its change against the recorded connections.
 type caution struct {
 	safe  bool
 	watch time.Duration
@@ -45,7 +45,7 @@ func (c *caution) check(cmd *cobra.Command) error {
 	return nil
 }
 
-// accepted has the IDs of the cuts that the command lists, and was told to make.
+// accepted returns the IDs of the foreseen cuts that --cut allows.
 func (c *caution) accepted(f *forecast) map[string]bool {
 	ids := map[string]bool{}
 	for _, cut := range f.Cuts {
@@ -81,6 +81,7 @@ func (w *writing) foresee(cmd *cobra.Command, survey *Survey, policies *Policies
 	return f, nil
 }
 
+// refusal says why the change may not be made, or is nil.
 func (w *writing) refusal(f *forecast, accepted map[string]bool) error {
 	var unwanted []string
 	for _, cut := range f.Cuts {
@@ -102,6 +103,7 @@ func (w *writing) refusal(f *forecast, accepted map[string]bool) error {
 	return nil
 }
 
+// uncovered names the nodes with no current records, less the silent ones under --ignore-silent.
 func (w *writing) uncovered(c flow.Coverage) (names []string) {
 	for _, u := range c.Uncovered {
 		if !u.Silent || !w.ignoreSilent {

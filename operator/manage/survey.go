@@ -31,7 +31,7 @@ type readings struct {
 	identities *overview.Identities
 }
 
-// SurveyFlags adds them to cmd.
+// SurveyFlags adds a Survey's flags to cmd.
 func SurveyFlags(cmd *cobra.Command) *Survey {
 	s := &Survey{Connection: connectionFlags(cmd)}
 	cmd.Flags().StringVarP(&s.policyKey, "policy-key", "k", keys.SinglePolicy, "a single key that holds a policy; empty for none")
@@ -79,7 +79,7 @@ func (s *Survey) identitiesIn(ctx context.Context, stores overview.Stores) (over
 	return readOnce(ctx, &s.read.identities, stores.Identities)
 }
 
-// readOnce does not keep a failure, which may be only that of one question's time limit.
+// readOnce keeps the first successful reading. It keeps no failure, since a later caller may have a longer time limit.
 func readOnce[T overview.Policies | overview.Identities](ctx context.Context, kept **T, read func(context.Context) (T, error)) (T, error) {
 	if *kept == nil {
 		value, err := read(ctx)
@@ -91,7 +91,7 @@ func readOnce[T overview.Policies | overview.Identities](ctx context.Context, ke
 	return **kept, nil
 }
 
-// plannedRules has the rules that nodes would get for each policy in the plan, by its ID there. A deleted one has nil.
+// plannedRules returns the rules that nodes would get for each policy in the plan, by its ID on the nodes. A deleted one has nil.
 func (s *Survey) plannedRules(cluster keys.Cluster, policies *Policies, p catalog.Plan) (map[string]policy.Rules, error) {
 	sources, folder := s.keyedSources(), policies.Prefix
 	if policies.IsVariables() {
@@ -114,7 +114,7 @@ func (s *Survey) plannedRules(cluster keys.Cluster, policies *Policies, p catalo
 		if len(reading) == 0 && s.nodesRead(key) {
 			return nil, fmt.Errorf("the nodes read the key %q, so give it as --policy-key", key)
 		} else if len(reading) == 0 {
-			// It is being copied to a prefix that they are yet to read.
+			// The policy is being copied to a prefix that the nodes do not read yet.
 			reading = append(reading, ledger.PrefixSource(folder))
 		}
 		for _, source := range reading {
@@ -125,7 +125,7 @@ func (s *Survey) plannedRules(cluster keys.Cluster, policies *Policies, p catalo
 	return planned, nil
 }
 
-// nodesRead says whether some node is known to have that as its --policy-key.
+// nodesRead says whether some node is known to have key as its --policy-key.
 func (s *Survey) nodesRead(key string) bool {
 	return s.read.fleet != nil && slices.ContainsFunc(s.read.fleet.Reports, func(node report.Node) bool { return node.Sources[report.SourceKey].Prefix == key })
 }

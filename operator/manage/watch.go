@@ -31,9 +31,9 @@ const (
 // watchOutcome is what --watch found.
 type watchOutcome struct {
 	Seconds float64 `json:"seconds"`
-	// Broken used to pass, and were dropped.
+	// Broken are the kinds of connection that used to pass, and were dropped.
 	Broken []impact.Broken `json:"broken"`
-	// Undo is set if they made it take the change back.
+	// Undo is set if the change was taken back because of them.
 	Undo *outcome `json:"undo,omitempty"`
 	// Others were dropped, and were never seen to pass.
 	Others []*flow.Record `json:"otherDrops,omitempty"`
@@ -71,7 +71,7 @@ func (w *writing) watchOver(cmd *cobra.Command, policies *Policies, p catalog.Pl
 			if !more {
 				return errors.New("the watch was interrupted, and the change stays: `netreap policy undo` takes it back")
 			}
-			// A new watch begins with all that there is, so only a failure at the end hides anything.
+			// A watch that starts again delivers every record, so a failure hides a drop only if no update follows it.
 			if blind = a.err; blind == nil {
 				result.Watch.Broken = append(result.Watch.Broken, watch.Take(a.Update, f.after, began, a.at)...)
 			}
@@ -121,6 +121,7 @@ func (w *writing) concludeWatch(cmd *cobra.Command, f *forecast, began time.Time
 	return nil
 }
 
+// takeBack undoes the plan, and waits for the nodes. It returns an error even if the undo succeeds.
 func (w *writing) takeBack(cmd *cobra.Command, policies *Policies, p catalog.Plan, result *outcome) error {
 	var names []string
 	var text strings.Builder

@@ -36,7 +36,7 @@ type writing struct {
 	// author, message and undoes are for the log.
 	author, message string
 	undoes          uint64
-	// unprinted is why some output was lost.
+	// unprinted is the error of a failed print. It is returned at the end, so that it stops nothing.
 	unprinted error
 	dryRun    bool
 	showDiff  bool
@@ -51,7 +51,7 @@ func writingFlags(cmd *cobra.Command, action history.Action) *writing {
 	return w
 }
 
-// survey reads the cluster once for all that comes before the write.
+// survey returns the one Survey that all checks before the write share, so that they read the cluster once.
 func (w *writing) survey() *Survey {
 	if w.surveyed == nil {
 		w.surveyed = &Survey{Connection: w.Connection, policyKey: w.policyKey}
@@ -59,7 +59,7 @@ func (w *writing) survey() *Survey {
 	return w.surveyed
 }
 
-// edit is one of a plan's, as it is printed.
+// edit is one edit of a plan, as it is printed.
 type edit struct {
 	Name string       `json:"name"`
 	Verb catalog.Verb `json:"change"`
@@ -76,9 +76,9 @@ type outcome struct {
 	// Unfinished are the changes of other runs that still hold something back.
 	Unfinished  []change.Unfinished  `json:"unfinished,omitempty"`
 	Enforcement *rollout.Enforcement `json:"enforcement,omitempty"`
-	// Change is its number in the log.
+	// Change is this change's number in the log.
 	Change uint64 `json:"change,omitempty"`
-	// Connections is what --safe or --watch foresaw. Refused says that nothing was written for it.
+	// Connections is what --safe or --watch foresaw. Refused says that one of them kept the change from being written.
 	Connections *forecast     `json:"connections,omitempty"`
 	Refused     bool          `json:"refused,omitempty"`
 	Watch       *watchOutcome `json:"watch,omitempty"`
@@ -181,7 +181,7 @@ func warnUnfinished(cmd *cobra.Command, policies *Policies, unfinished []change.
 }
 
 func (w *writing) outcomeOf(p catalog.Plan) (result outcome, err error) {
-	// Changes has room for all, so that its items never move.
+	// The goroutines below write into the items of Changes, so it must never grow past its capacity.
 	result = outcome{Changes: make([]edit, 0, len(p.Edits)), Unchanged: len(p.Unchanged), DryRun: w.dryRun}
 	var diffs errgroup.Group
 	diffs.SetLimit(runtime.GOMAXPROCS(0))

@@ -23,7 +23,7 @@ type Jobs struct {
 	shareRuns                bool
 }
 
-// JobFlags adds them to cmd.
+// JobFlags adds the flags of a Jobs to cmd.
 func JobFlags(cmd *cobra.Command) *Jobs {
 	j, flags := &Jobs{}, cmd.Flags()
 	flags.StringSliceVar(&j.patterns, "labels", nil, "as on the operator: patterns of the meta that counts for identity")
@@ -37,7 +37,7 @@ func JobFlags(cmd *cobra.Command) *Jobs {
 	return j
 }
 
-// Options are those of the flags.
+// Options returns the options for deriving labels that the flags give.
 func (j *Jobs) Options() (workload.Options, error) {
 	filter, err := workload.NewFilter(j.patterns, j.patternFile)
 	if err != nil {
@@ -58,7 +58,7 @@ type Group struct {
 	Warnings []string
 }
 
-// Group fails where a node would not start the group.
+// Group derives a group's labels and its own policy. It fails where a node would not start the group.
 func (j *Jobs) Group(job workload.Job, name string, agent policy.Agent) (Group, error) {
 	g := Group{Job: job, Name: name}
 	options, err := j.Options()
@@ -95,7 +95,7 @@ func (g Group) TaskMeta() (warnings []string) {
 	return warnings
 }
 
-// Known is the group as advice takes it.
+// Known returns the group in the form that package advice takes.
 func (g Group) Known() advice.Workload {
 	return advice.Workload{Labels: g.Labels, Exposure: new(g.Job.Exposure(g.Name, nil)), TaskMeta: g.Job.TaskMeta(g.Name), Ungoverned: g.Job.Ungoverned(g.Name)}
 }

@@ -26,7 +26,7 @@ func ReadFile(cmd *cobra.Command, path string) ([]byte, error) {
 	return data, nil
 }
 
-// read gives errors that do not name the file.
+// read is ReadFile with errors that do not name the file, for callers that name it themselves.
 func read(cmd *cobra.Command, path string) (data []byte, err error) {
 	defer func() {
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
@@ -56,8 +56,8 @@ func displayName(path string) string {
 	return cli.Text(path)
 }
 
-// Parse reads a new policy that the agent can enforce, and that is to be confined to the namespace scope, if any.
-// Its rules are as written, and scoped has them as nodes get them.
+// Parse reads a new policy, and checks that the agent can enforce it. parsed has the rules as written.
+// scoped has them as nodes get them: confined to the namespace scope, unless that is empty.
 func Parse(data []byte, scope string, agent policy.Agent) (parsed policy.Parsed, scoped policy.Rules, err error) {
 	if parsed, err = (policy.Reading{Scope: scope}).Parse(data); err == nil {
 		scoped, err = parsed.Rules, parsed.Rules.Check(agent)
@@ -68,7 +68,7 @@ func Parse(data []byte, scope string, agent policy.Agent) (parsed policy.Parsed,
 	return parsed, scoped, err
 }
 
-// Advise has the warnings that depend on more than one file. They are judged together, since one may allow what another closes.
+// Advise returns the warnings that depend on more than one file, by policy. The files are judged together, since one may allow what another closes.
 func Advise(policies map[string]policy.Rules, groups []Group) map[string][]string {
 	var known []advice.Workload
 	for _, g := range groups {

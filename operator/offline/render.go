@@ -18,7 +18,7 @@ func renderCommand() *cobra.Command {
 		Args: cli.Args(cobra.ExactArgs(1)),
 	}
 	readAgent := AgentFlags(cmd)
-	cli.OutputFlag(cmd)
+	cli.OutputFlag(cmd) // It takes -o like the other commands, and prints JSON either way.
 	scope := cmd.Flags().String("scope", "", "confine the rules to this Nomad `namespace`, as a team's variable is")
 	translate := cmd.Flags().Bool("translate", false, "print the rules as they are written to the agent's policy directory")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

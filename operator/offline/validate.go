@@ -21,7 +21,7 @@ type validation struct {
 	Error    string   `json:"error,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 
-	// policies are the names under which its rules are advised on.
+	// policies are the names of the file's policies in validator.policies.
 	policies []string
 }
 
@@ -80,7 +80,8 @@ func validateCommand() *cobra.Command {
 	return cmd
 }
 
-// validate says nothing of the meta of the jobs beside the files, unless a selector asks for it.
+// validate checks the files in paths together with the jobs of --job, which are in beside.
+// Meta that gives no label is a warning for a job in paths, but for one in beside only if a selector asks for it.
 func (v *validator) validate(paths, beside []string) []validation {
 	results := make([]validation, len(paths)+len(beside))
 	for i, path := range slices.Concat(paths, beside) {
@@ -150,7 +151,7 @@ func (v *validator) addJob(r *validation, data []byte, withMeta bool) error {
 	return nil
 }
 
-// group has the labels of services whatever the flag says, since only a node with --services takes a rule that names one.
+// group gives a group the labels of its services even without --services, since only a node with that flag takes a rule that names a service.
 func (v *validator) group(job workload.Job, name string) (Group, error) {
 	jobs := *v.jobs
 	jobs.Services = true

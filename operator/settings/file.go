@@ -27,7 +27,7 @@ type fileValue struct {
 	list []string
 }
 
-// readFile reads a mapping of flag names. The file must be what its name says.
+// readFile reads the settings in a config file, by flag name. The file's extension decides its format.
 func readFile(path string, operator *pflag.FlagSet) (map[string]fileValue, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -43,7 +43,7 @@ func readFile(path string, operator *pflag.FlagSet) (map[string]fileValue, error
 			line := 1 + bytes.Count(data[:max(0, syntax.Offset-1)], []byte("\n"))
 			return nil, fmt.Errorf("%s:%d: the name says JSON, but: %w", path, line, syntax)
 		}
-		// YAML, whose parser gives the lines, has all of JSON but its surrogate pairs.
+		// The YAML parser reads JSON too, and gives line numbers. It refuses JSON's surrogate pairs, so each string is quoted anew.
 		data = jsonString.ReplaceAllFunc(data, func(quoted []byte) []byte {
 			var text string
 			_ = json.Unmarshal(quoted, &text)

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// EnvPrefix and a flag's name, in capitals, are its environment variable.
+	// EnvPrefix begins the name of each flag's environment variable.
 	EnvPrefix = "NETREAP_"
 	// FileFlag names the config file.
 	FileFlag = "config"

@@ -11,7 +11,7 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// checkAgent says whether the agent answers.
+// checkAgent reads and checks the agent's settings, and says whether the agent answers.
 func (r *run) checkAgent(ctx context.Context) bool {
 	err := promptly(ctx, func(ctx context.Context) (err error) {
 		r.settings, err = r.Agent.Settings(ctx)
@@ -44,6 +44,7 @@ func (r *run) checkAgent(ctx context.Context) bool {
 	return true
 }
 
+// checkEndpoints finds the allocations' endpoints that have waited for their labels throughout settleTime.
 func (r *run) checkEndpoints(ctx context.Context) {
 	var stuck []agent.Endpoint
 	look := func() bool {

@@ -24,7 +24,7 @@ type peer struct {
 	expired bool
 }
 
-// consulCertificateExpired looks for itself, since an older Consul calls an expired certificate just bad.
+// consulCertificateExpired reads the client's certificate, since an older Consul says only "bad certificate" of an expired one.
 func consulCertificateExpired(options map[string]string) bool {
 	files := consulapi.DefaultConfig().TLSConfig
 	if data, err := os.ReadFile(options["consul.tlsconfig"]); err == nil && yaml.Unmarshal(data, &files) != nil {
@@ -44,7 +44,7 @@ func peerOf(kind string) peer {
 	return peer{"Nomad", "NOMAD_ADDR", "NOMAD_CACERT", "NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY", false}
 }
 
-// classify goes by the text, since gRPC keeps nothing else of a failed connection.
+// classify says why a connection failed. It goes by the error's text, since gRPC keeps nothing else.
 func (p peer) classify(err error) (check Check, problem, fix string) {
 	says := func(phrases ...string) bool {
 		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
@@ -71,7 +71,7 @@ func (p peer) classify(err error) (check Check, problem, fix string) {
 	return Unreachable, "it does not answer", fmt.Sprintf("check that it runs and has a leader, and check %s", p.address)
 }
 
-// reach says whether ping succeeds, and otherwise finds why not.
+// reach says whether ping succeeds, and otherwise adds a finding that says why not.
 func (r *run) reach(ctx context.Context, p peer, ping func(context.Context) error) bool {
 	// A server that refuses a handshake may reset the connection before its reason is read.
 	const tries = 8

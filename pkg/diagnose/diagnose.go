@@ -116,9 +116,9 @@ type Scope struct {
 
 const (
 	requestTimeout = 10 * time.Second
-	// settleTime is how long something that is passing in a healthy node may last.
+	// settleTime is how long a temporary state, such as a new endpoint's wait for labels, may last on a healthy node.
 	settleTime = 5 * time.Second
-	// findingsOfAKind keeps one fault with many victims from burying the others.
+	// findingsOfAKind is how many findings of one check are listed, so that a widespread fault does not bury the others.
 	findingsOfAKind = 20
 )
 

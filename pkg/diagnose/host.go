@@ -34,7 +34,7 @@ func CompleteOnHost(ctx context.Context, target Target, theirs Report) Report {
 	}
 	theirs.Skipped = slices.DeleteFunc(slices.Clone(theirs.Skipped), leftOut)
 	r := &run{Target: target, Report: theirs, counts: map[Check]int{}}
-	r.checkHost(ctx, true)
+	r.checkHost(ctx, true) // An operator in a container is taken to mean that the client has Docker.
 	return r.Report
 }
 
@@ -118,7 +118,8 @@ func (r *run) checkCNI(ctx context.Context, docker bool) {
 	}
 }
 
-// answersCheck is false for a netreap-cni that hands CHECK to cilium-cni. Asked about no namespace, that fails and a newer one succeeds.
+// answersCheck says whether the installed netreap-cni answers CHECK itself. It sends a CHECK with no
+// network namespace: this release's plugin succeeds, and an older one hands it to cilium-cni, which fails.
 func answersCheck(ctx context.Context, path string) bool {
 	for _, dir := range filepath.SplitList(path) {
 		if installed("netreap-cni", dir) {

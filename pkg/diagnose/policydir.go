@@ -35,7 +35,7 @@ func (r *run) checkPolicyDir(ctx context.Context, askAgent bool) {
 		r.find(PolicyDirMissing, dir, "the policy directory cannot be found here: "+err.Error(), fix)
 		return
 	}
-	// Where the agent's process is visible, so are its mounts. Elsewhere, only its rules tell.
+	// If the agent's process is visible, compare the directories themselves. Otherwise ask whether it has loaded these files.
 	if theirs, err := statAsAgent(ctx, r.Agent.Socket(), s.PolicyDir); err == nil && !os.SameFile(ours, theirs) {
 		r.find(PolicyDirDiffers, dir, fmt.Sprintf("it is not the directory that the agent knows as %s, so no policy reaches the agent", s.PolicyDir), fix)
 	} else if err != nil && askAgent && lasts(ctx, func() bool { return r.unloaded(ctx, dir) }) {

@@ -18,7 +18,8 @@ func (r *run) checkPorts(ctx context.Context, stores overview.Stores, cluster ov
 	for _, check := range found.Checks {
 		r.find(CheckCut, check.String(), "the policies keep its node from that port, so the check fails, and so does a deployment", check.Remedy())
 	}
-	// Calls by name do not go to the advertised port, so a drop there is no news. One that is let in still is.
+	// If every node has --services, callers use names and not the advertised port, so a drop there does no harm.
+	// A caller that is wrongly let in there is still a finding.
 	byName := !slices.ContainsFunc(cluster.Reports, func(node report.Node) bool { return !node.Labelling.Services })
 	for _, s := range slices.Compact(found.Services) {
 		effect := "is let in there, although no rule allows it by its labels"

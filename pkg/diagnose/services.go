@@ -17,7 +17,8 @@ func (r *run) findServiceProblem(p service.Problem) {
 	}
 }
 
-// checkOwnServices needs no kvstore. It words each problem as the kvstore's copy is, so that it is found once.
+// checkOwnServices finds this node's problems with services, and needs no kvstore. It words
+// each as the kvstore's copy does, so that checkServices does not list it a second time.
 func (r *run) checkOwnServices() {
 	_, problems := balancer.CheckAgent(r.settings)
 	for _, p := range slices.Concat(problems, r.OwnServiceProblems) {

@@ -22,9 +22,9 @@ func (l Log) Of(key string) Log {
 	return l
 }
 
-// Dormant returns the key of the policy whose log this is, given the log's own
-// key, if nothing has happened to the log for KeptAfterDeletion. It is false for
-// a log that does not name its policy, which may then exist under any prefix.
+// Dormant says whether nothing has happened to the log for KeptAfterDeletion, and returns
+// its policy's key. own is the key at which the log is stored. A log that does not
+// name its policy is never dormant, since that policy may exist under any prefix.
 func (l Log) Dormant(own string, now time.Time) (key string, ok bool) {
 	if len(l) == 0 {
 		return "", false
@@ -34,7 +34,7 @@ func (l Log) Dormant(own string, now time.Time) (key string, ok bool) {
 		now.Sub(newest.Time) >= KeptAfterDeletion && now.Sub(newest.Missed) >= KeptAfterDeletion
 }
 
-// Age returns what becomes of a Dormant log, which is nothing once it has expired, and whether that differs.
+// Age returns what a Dormant log becomes, or nil if it has expired. changed says whether that needs a write.
 func (l Log) Age(policyExists bool, now time.Time) (next Log, changed bool) {
 	next = slices.Clone(l)
 	newest := &next[len(next)-1]

@@ -24,7 +24,7 @@ import (
 // Kept is how many versions a log holds.
 const Kept = 10
 
-// maxExpanded is above Kept of the largest values that a store takes.
+// maxExpanded bounds a decompressed log. It has room for Kept of the largest values that a store takes.
 const maxExpanded = 64 << 20
 
 // ErrCorrupt means that the value at a history key is not a log.
@@ -57,7 +57,7 @@ type Version struct {
 	Trimmed bool `json:"trimmed,omitempty"`
 	// Deleted is the revision that a Delete removed.
 	Deleted uint64 `json:"deleted,omitempty"`
-	// Key is the policy's, which the history's own key does not reveal. Only the newest version has it.
+	// Key is the policy's key, of which the log's own key has only a hash. Only the newest version has it.
 	Key string `json:"key,omitempty"`
 	// Missed is when the policy was first seen to be gone, if another tool deleted this version.
 	Missed time.Time `json:"missed,omitzero"`
@@ -87,7 +87,7 @@ func (l Log) Add(v Version) Log {
 	return append(slices.Clone(l[max(0, len(l)+1-Kept):]), v)
 }
 
-// Knows says whether the log needs nothing added for current, which has revision 0 when absent.
+// Knows says whether the log's newest version is current. It is also true for an absent policy, whose revision is 0.
 func (l Log) Knows(current store.Entry) bool {
 	return current.Revision == 0 || len(l) > 0 && l[len(l)-1].Holds(current.Value)
 }
@@ -113,8 +113,8 @@ func (l Log) Observe(current store.Entry) Log {
 type Encoder struct{ compressor *gzip.Writer }
 
 // Encode trims values, the oldest first, until the log fits in limit bytes or
-// has none left. The newest goes ahead of the one before it, since the policy's
-// own key has it too.
+// has none left. The newest is trimmed before the second newest, since the
+// policy's own key has the newest value too.
 func (e *Encoder) Encode(l Log, limit int) []byte {
 	l = slices.Clone(l)
 	var order []int
@@ -177,7 +177,7 @@ func Read(ctx context.Context, r store.Getter, key string) (Log, uint64, error) 
 }
 
 // Sanctioned says whether `netreap policy` deleted the policy at key, at
-// heldRevision or later. An unreadable log sanctions nothing.
+// heldRevision or later, and has not written it since. It is false for an unreadable log.
 func Sanctioned(ctx context.Context, r store.Getter, key string, heldRevision uint64) (bool, error) {
 	l, _, err := Read(ctx, r, key)
 	if errors.Is(err, ErrCorrupt) {
@@ -189,7 +189,7 @@ func Sanctioned(ctx context.Context, r store.Getter, key string, heldRevision ui
 	return l[len(l)-1:].RecordsDeletion(heldRevision), nil
 }
 
-// Tombstone replaces the log of key with one that sanctions the removal of that revision.
+// Tombstone returns the write that replaces the log of key with one that records only the deletion of that revision.
 func Tombstone(key string, revision uint64) store.Op {
 	return store.Op{Key: keys.History(key), Value: new(Encoder).encode(Log{}.Add(Version{Action: Delete, Deleted: revision}))}
 }

@@ -57,11 +57,11 @@ type Fault struct {
 
 func (f Fault) String() string { return fmt.Sprintf("%s: %s; %s", f.Subject, f.Cause, f.Remedy) }
 
-// MaxFaultsOfAKind keeps a report small, and one fault with many victims from hiding the others.
+// MaxFaultsOfAKind is how many faults of one kind a report lists. It keeps the report small, and a widespread fault from hiding the others.
 const MaxFaultsOfAKind = 5
 
 // WithFaults returns the report with those faults. Error then begins with the
-// first, so that a reader that knows no Faults does not take the node for sound.
+// first, so that an older reader, which ignores Faults, does not take the node for healthy.
 func (n Node) WithFaults(faults []Fault) Node {
 	if len(faults) == 0 {
 		return n

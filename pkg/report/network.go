@@ -7,7 +7,7 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// Values of Settings.Enforcement, as in the agent's --enable-policy. Its default is left out.
+// Values of Settings.Enforcement, as in the agent's --enable-policy. For "default" the field is empty.
 const (
 	EnforceAlways = "always"
 	EnforceNever  = "never"
@@ -23,21 +23,21 @@ type Settings struct {
 	DualStack      bool   `json:"dualStack,omitempty"`
 	// CIDRsMatchNodes is the agent's --policy-cidr-match-mode=nodes.
 	CIDRsMatchNodes bool `json:"cidrsMatchNodes,omitempty"`
-	// Unusual names the agent's flags under which netreap does not know what becomes of an address on the way.
+	// Unusual names the agent's flags under which netreap cannot tell how a connection's addresses are translated.
 	Unusual string `json:"unusual,omitempty"`
 }
 
 // Network is what decides the verdicts on a node, besides the policies.
 type Network struct {
 	Settings
-	// Allocations are all those of each identity of which there is more to say than its number.
+	// Allocations lists every allocation of an identity, if one of them has anything to report besides that identity.
 	Allocations []Allocation `json:"allocations,omitempty"`
 }
 
 // MaxExposureBytes bounds the JSON of the ports and checks in a report.
 const MaxExposureBytes = 32 << 10
 
-// Allocation is one that has mapped ports or checks, or does not get the verdicts of its rules.
+// Allocation is what decides an allocation's verdicts besides its identity: its mapped ports, its checks and the state of its endpoint.
 type Allocation struct {
 	Identity uint32 `json:"identity"`
 	workload.Exposure
@@ -77,7 +77,7 @@ type Labelling struct {
 	JobPolicies workload.Namespaces `json:"jobPolicies,omitempty"`
 }
 
-// Recording is how a node with --flows fares.
+// Recording is the state of a node that records its connections, with --flows.
 type Recording struct {
 	// Problem says why some of its connections may not be in its stored records, if so.
 	Problem string `json:"problem,omitempty"`
@@ -86,6 +86,6 @@ type Recording struct {
 	Verbose bool `json:"verbose,omitempty"`
 	// Names says that its agent can enforce toFQDNs.
 	Names bool `json:"names,omitempty"`
-	// DNSPort is that of its resolver, with --services.
+	// DNSPort is the port of the node's resolver, with --services.
 	DNSPort uint16 `json:"dnsPort,omitempty"`
 }

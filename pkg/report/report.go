@@ -38,19 +38,19 @@ type Node struct {
 	// Problems lists at most MaxProblems of ProblemCount, the newest first.
 	Problems     []Problem `json:"problems,omitempty"`
 	ProblemCount int       `json:"problemCount,omitempty"`
-	// Instead has the rules that it enforces in place of refused policies, by their names, as far as MaxInsteadBytes allows.
+	// Instead has the rules that the node enforces in place of refused policies, by their names, as far as MaxInsteadBytes allows.
 	Instead map[string]json.RawMessage `json:"instead,omitempty"`
 	Holds   []Hold                     `json:"holds,omitempty"`
-	// Identities are those of the node's workloads. With none it is empty, and it is nil from a node that does not say.
+	// Identities are those of the node's workloads. Empty means that it has none, and nil that it does not say.
 	Identities []uint32 `json:"identities,omitzero"`
 	// Network is nil from an older node, and until the agent has been read back.
 	Network   *Network  `json:"network,omitempty"`
 	Labelling Labelling `json:"labelling,omitzero"`
-	// Labels are the node's own, while some nodeSelector asks about them. Of its meta they have only what is asked about.
+	// Labels are the node's own. They are set only while some nodeSelector asks about them, and have only the meta that selectors name.
 	Labels []string `json:"labels,omitempty"`
 	// Flows is nil from a node without --flows.
 	Flows *Recording `json:"flows,omitempty"`
-	// Faults lists some of FaultCount. Older nodes leave them out.
+	// Faults lists at most MaxFaultsOfAKind of each kind, and FaultCount counts them all. Older nodes leave both out.
 	Faults     []Fault `json:"faults,omitempty"`
 	FaultCount int     `json:"faultCount,omitempty"`
 	// Error is the first of Faults, and why the node cannot bring the agent up to date, if it cannot.
@@ -63,7 +63,7 @@ const MaxProblems = 20
 // MaxInsteadBytes bounds the rules in Node.Instead.
 const MaxInsteadBytes = 16 << 10
 
-// Source is the state of one policy source that a node enforces, but for its Problems.
+// Source is the state of one policy source that a node enforces, except for the policies in Node.Problems.
 type Source struct {
 	// Store is the store's kind, and Prefix the folder or key that is read.
 	Store    string `json:"store"`
@@ -114,7 +114,7 @@ type Hold struct {
 	Count  int      `json:"count"`
 	Of     int      `json:"of"`
 	Sample []string `json:"sample"`
-	// Reason says why they are held, where that is not their number.
+	// Reason says why they are held. It is empty if they are held only for being too many.
 	Reason string `json:"reason,omitempty"`
 }
 
@@ -127,7 +127,7 @@ func (h Hold) String() string {
 	return text
 }
 
-// WithHold returns a copy of holds whose hold of that kind is hold, or none for nil.
+// WithHold returns a copy of holds in which hold replaces the one of that kind. A nil hold removes it.
 func WithHold(holds []Hold, kind string, hold *Hold) []Hold {
 	var next []Hold
 	for _, other := range holds {
@@ -153,7 +153,7 @@ type Leader struct {
 	Drained []string `json:"drained,omitempty"`
 }
 
-// Registration outlives the operator. It marks a Cilium node as Nomad's.
+// Registration marks a Cilium node as one of Nomad's. Unlike a report, it outlives the operator.
 type Registration struct {
 	NomadID string `json:"nomadID"`
 	// Region is Nomad's. Older nodes leave it out.
@@ -161,7 +161,7 @@ type Registration struct {
 	// ClusterID and MaxClusters are the agent's, for a leader that has none beside it.
 	ClusterID   uint32 `json:"clusterID,omitempty"`
 	MaxClusters uint32 `json:"maxClusters,omitempty"`
-	// Since is when the key was created. By it a node tells the kvstore that it knows from a wiped or a new one.
+	// Since is when the key was created. A node compares it with the time that it remembers, to notice a wiped or replaced kvstore.
 	Since time.Time `json:"since,omitzero"`
 	// Drained is a leader's note that Nomad had drained the node, for when Nomad has forgotten it. An operator that starts there drops it.
 	Drained bool `json:"drained,omitempty"`

@@ -21,9 +21,9 @@ type Options struct {
 	Only func(flow.End) bool
 	// Since is when recording began.
 	Since time.Time
-	// Names says that every agent can enforce toFQDNs, and Ranges endPort.
+	// Names says that every agent can enforce toFQDNs, and Ranges that every agent can enforce endPort.
 	Names, Ranges bool
-	// DNSPort is that of the nodes' resolvers, with --services.
+	// DNSPort is the port of the nodes' resolvers, with --services.
 	DNSPort uint16
 	// Stored gives the rules of the stored policy that a file of that name would replace. They stay in the file.
 	Stored func(name string) (policy.Rules, error)
@@ -33,7 +33,7 @@ type Options struct {
 type File struct {
 	// Name is "namespace/job".
 	Name string `json:"name"`
-	// Allows counts its new ones.
+	// Allows counts the entries that the draft adds.
 	Allows int    `json:"allows"`
 	Text   []byte `json:"-"`
 }
@@ -44,7 +44,7 @@ type Note struct {
 	Text    string `json:"text"`
 }
 
-// Result is the files, by name.
+// Result is a draft: its files in order of name, and what else to know.
 type Result struct {
 	Files []File `json:"files"`
 	// Unchanged names the jobs that are closed already, and NotRun the periodic and parameterized ones that have not run meanwhile.
@@ -58,11 +58,12 @@ type drafter struct {
 	Options
 	Result
 	stored *impact.Verdicts
-	// groups has each job's, in order. Its keys have no group.
+	// groups has the groups of each job, in order. A key is a group's end with no Group.
 	groups map[flow.End][]*impact.Group
-	// records has those of each end and side.
+	// records has the records that were not dropped, by the workload and direction whose rules decide them.
 	records map[endSide][]*flow.Record
-	whyNot  map[label]string
+	// whyNot holds the answers of unselectable.
+	whyNot map[label]string
 }
 
 type endSide struct {
@@ -147,7 +148,7 @@ func (d *drafter) job(name string, groups []*impact.Group) error {
 // label is a term of a selector.
 type label struct{ key, value string }
 
-// selector picks a workload by its namespace and job, and by its group if the job has others. Otherwise it says why none can.
+// selector picks a workload by its namespace and job, and by its group if the job has others. If no selector can pick it, why gives the reason.
 func (d *drafter) selector(e flow.End) (selector []label, why string) {
 	if e.Class != flow.Workload {
 		return nil, "it is no job's"
@@ -169,7 +170,7 @@ func (d *drafter) selector(e flow.End) (selector []label, why string) {
 	return selector, ""
 }
 
-// unselectable remembers its answers, since each takes regular expressions.
+// unselectable says why no selector can name the label, or is empty. It keeps its answers, since each runs regular expressions.
 func (d *drafter) unselectable(l label) string {
 	why, known := d.whyNot[l]
 	if !known {

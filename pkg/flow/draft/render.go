@@ -15,7 +15,7 @@ import (
 	"github.com/netreap/netreap/pkg/printable"
 )
 
-// portsInAList is the most that Cilium takes.
+// portsInAList is the most ports that Cilium takes in one list.
 const portsInAList = 40
 
 // page is YAML with comments. Every value on it is a label's value, a DNS name or an address, in double quotes.

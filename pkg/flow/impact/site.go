@@ -19,7 +19,7 @@ const mostVariants = 8
 
 // Site is the recorded connections, with what is known of their ends now. It is not safe for concurrent use.
 type Site struct {
-	// Records are merged.
+	// Records are those of all nodes, merged.
 	Records []*flow.Record
 	// Groups has every workload that runs, may run, or is in a record.
 	Groups map[flow.End]*Group
@@ -32,7 +32,7 @@ type Site struct {
 // Group is the allocations behind one end.
 type Group struct {
 	flow.End
-	// Running and Idle say what Nomad has of it now. Ran is when it last ran on a node that was recording.
+	// Running says that it runs now, and Idle that its job is between runs. Ran is when it last ran on a node that was recording.
 	Running, Idle bool
 	Ran           time.Time
 	// Variants are its label sets: those that it has now, or else the last recorded.
@@ -41,7 +41,7 @@ type Group struct {
 	// Checks are the ports of its health checks, and Admitted says that its nodes let those in whatever the policies.
 	Checks   []uint16
 	Admitted bool
-	// Dynamic says that it listens on a port that Nomad chooses anew for each allocation. DynamicCheck says so of a check's.
+	// Dynamic says that it listens on a port that Nomad chooses anew for each allocation, and DynamicCheck that a check uses such a port.
 	Dynamic, DynamicCheck bool
 	// AlwaysClosed is the agent's --enable-policy=always, and openToHost its --allow-localhost=always.
 	AlwaysClosed, openToHost bool
@@ -53,7 +53,7 @@ type Variant struct {
 	peer   *judge.Peer
 }
 
-// NewSite takes the workloads that run or are between runs.
+// NewSite joins the records with the workloads that run or are between runs.
 func NewSite(recorded *flow.Cluster, workloads []overview.Workload, layout *overview.Layout, now time.Time) *Site {
 	s := &Site{Records: flow.Merge(recorded.Nodes, now), Groups: map[flow.End]*Group{}, layout: layout, workloads: workloads}
 	s.dualStack = slices.ContainsFunc(layout.Nodes, func(n *ways.Node) bool { return n.DualStack })
@@ -82,7 +82,7 @@ func (s *Site) Learn(recorded *flow.Cluster, now time.Time) {
 	}
 }
 
-// group makes one with those labels, if there is none.
+// group returns the group behind end, and makes one with those labels if there is none.
 func (s *Site) group(end flow.End, labels []string) *Group {
 	g := s.Groups[end]
 	if g == nil {
@@ -100,7 +100,7 @@ func (g *Group) addVariant(labels []string) {
 	}
 }
 
-// learn takes the strictest of its nodes' settings.
+// learn takes the group's ports and checks from the places where it runs, and the strictest of those nodes' settings.
 func (g *Group) learn(places []ways.Place) {
 	g.Admitted, g.openToHost = len(places) > 0, len(places) > 0
 	for _, p := range places {

@@ -18,12 +18,12 @@ type Verdicts struct {
 	subjects map[*Group][]*judge.Subject
 }
 
-// Under takes policies by name.
+// Under returns the verdicts of the policies, which are given by name.
 func (s *Site) Under(policies map[string]policy.Rules) *Verdicts {
 	return &Verdicts{s, judge.New(s.layout.AsEnforced(policies, s.workloads)), map[*Group][]*judge.Subject{}}
 }
 
-// Subjects has one for each of the group's Variants.
+// Subjects returns a subject for each of the group's Variants.
 func (v *Verdicts) Subjects(g *Group) []*judge.Subject {
 	if v.subjects[g] == nil {
 		for _, variant := range g.Variants {
@@ -33,14 +33,15 @@ func (v *Verdicts) Subjects(g *Group) []*judge.Subject {
 	return v.subjects[g]
 }
 
-// question is one that a record puts to one label set of a group.
+// question asks whether one label set of a group allows one peer on one port.
 type question struct {
 	judge.Question
 	group   *Group
 	variant int
 }
 
-// questions lists all that a record puts to one of its ends. For many ports, it has one wherever any of the others' verdicts may change.
+// questions lists what must be asked to judge a record at one of its ends. For a range of ports,
+// it asks at each port where the verdict of v, or of one of the others, may change.
 func (v *Verdicts) questions(r *flow.Record, side flow.Side, others ...*Verdicts) iter.Seq[question] {
 	return func(yield func(question) bool) {
 		own, other, ingress := r.From, r.To, side == flow.Ingress
@@ -69,7 +70,7 @@ func (v *Verdicts) questions(r *flow.Record, side flow.Side, others ...*Verdicts
 	}
 }
 
-// decision is the rules', with the nodes' settings.
+// decision is the answer to a question, by the rules and the nodes' settings together.
 type decision struct {
 	judge.Decision
 	// granted says that an entry or a setting allows it, and not just an open default.
@@ -108,7 +109,7 @@ func (v *Verdicts) Passes(r *flow.Record) bool {
 	return true
 }
 
-// Granted says whether one end would let all of them pass even if it were closed.
+// Granted says whether that end would let all of the record's connections pass even if it were closed.
 func (v *Verdicts) Granted(r *flow.Record, side flow.Side) bool {
 	for q := range v.questions(r, side) {
 		if !v.decide(q).granted {
@@ -216,7 +217,8 @@ type Unused struct {
 	Ports []string `json:"ports,omitempty"`
 }
 
-// Unused counts the connections since that time, but for scans and drops. With only, it is about the allows that govern those groups.
+// Unused lists the allows that no connection has used since that time. Scans and drops do not count as use.
+// If only is not nil, it lists just the allows that govern the groups that only picks.
 func (v *Verdicts) Unused(since time.Time, only func(flow.End) bool) []Unused {
 	for _, r := range v.Records {
 		if r.Verdict == flow.Dropped || r.Scan || r.Suspect || r.Last.Before(since) {

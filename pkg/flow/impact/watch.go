@@ -13,7 +13,7 @@ type Watch struct {
 	recorded *flow.Cluster
 	accepted func(*flow.Record) bool
 	passing  flow.Passing
-	// known has the last drop that each node had stored of each kind.
+	// known has the time of the last drop of each kind that each node has stored.
 	known map[nodeDrop]time.Time
 	// Others are the kinds that were dropped since the change, and that were never seen to pass.
 	Others map[flow.Kind]*flow.Record
@@ -25,7 +25,7 @@ type nodeDrop struct {
 	side flow.Side
 }
 
-// NewWatch takes the verdicts before the change, on the records as they were read then. Drops of the kinds that accepted picks do not count.
+// NewWatch starts from the verdicts and the records as they were before the change. Drops of the kinds that accepted picks do not count.
 func NewWatch(before *Verdicts, recorded *flow.Cluster, accepted func(*flow.Record) bool) *Watch {
 	w := &Watch{before: before, recorded: recorded, accepted: accepted, passing: flow.NewPassing(before.Records), known: map[nodeDrop]time.Time{}, Others: map[flow.Kind]*flow.Record{}}
 	for name, node := range recorded.Nodes {
@@ -41,7 +41,7 @@ func NewWatch(before *Verdicts, recorded *flow.Cluster, accepted func(*flow.Reco
 // Broken is a kind of connection that used to pass, and that a node has dropped.
 type Broken struct {
 	ID string `json:"id"`
-	// Record is that of the connections that passed.
+	// Record describes the connections that used to pass.
 	*flow.Record
 	Node string `json:"node"`
 	// Dropped is when, by the clock of whoever watches.
@@ -51,7 +51,7 @@ type Broken struct {
 
 // Take takes an update of the nodes' records that has just arrived, and returns what it shows to be broken since the change began.
 //
-// It compares no two clocks: a drop was as long before now as it was before its node wrote of it.
+// The node's clock may differ from this one, so a drop's time is now, less the drop's age when the node wrote the record.
 func (w *Watch) Take(update store.Update, after *Verdicts, began, now time.Time) (broken []Broken) {
 	named := map[*flow.Record]bool{}
 	for _, name := range w.recorded.Apply(update) {
