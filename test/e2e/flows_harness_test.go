@@ -41,11 +41,24 @@ var uses = map[[2]string]uint16{
 	{"shop/stock", "shop/db"}: 8080, {"shop/cart", "bank/pay"}: 8080, {"bank/pay", "bank/ledger"}: 8080,
 }
 
+// usualFlows are the connections of the application's service jobs and of its visitors, in the form of flowsAnswer.lines.
+func usualFlows() []string {
+	want := []string{
+		"shop/cart/main to shop/stats/main, 8080/udp: passed",
+		"bank/pay/main to " + outsideName + ", 8081/tcp: passed",
+		lab.HubIP + " to shop/front/main, 8080/tcp: passed",
+	}
+	for pair, port := range uses {
+		want = append(want, fmt.Sprintf("%s/main to %s/main, %d/tcp: passed", pair[0], pair[1], port))
+	}
+	return want
+}
+
 func talking(targets ...string) func(*nomad.TaskGroup) {
 	return func(group *nomad.TaskGroup) { group.Tasks[0].Env["TALK"] = strings.Join(targets, " ") }
 }
 
-// startApplication starts it on a site that records nothing yet.
+// startApplication starts the jobs, and waits until they have called each other for two seconds with no failure.
 func startApplication(t *testing.T, s *site) *application {
 	t.Helper()
 	a, near, far := &application{s, map[string][]lab.Alloc{}}, s.Nodes[0], s.Nodes[1]
@@ -93,7 +106,7 @@ func startApplication(t *testing.T, s *site) *application {
 
 func (a *application) one(name string) lab.Alloc { return a.allocs[name][0] }
 
-// calls counts those that the jobs have begun since start, and lists the failed ones.
+// calls counts the calls that the jobs have begun since start, and lists the failed ones.
 func (a *application) calls(t *testing.T, start time.Time) (count int, failed []error) {
 	t.Helper()
 	for _, name := range []string{"bank/pay", "shop/stock", "shop/cart", "shop/front"} {

@@ -55,13 +55,7 @@ func (a *application) testRecord(t *testing.T) {
 	a.awaitFlows(t)
 	a.runReport(t)
 	a.runReport(t)
-	want := []string{
-		"shop/cart/main to shop/stats/main, 8080/udp: passed", "bank/pay/main to " + outsideName + ", 8081/tcp: passed",
-		"bank/report/main to bank/ledger/main, 8080/tcp: passed", lab.HubIP + " to shop/front/main, 8080/tcp: passed",
-	}
-	for pair, port := range uses {
-		want = append(want, fmt.Sprintf("%s/main to %s/main, %d/tcp: passed", pair[0], pair[1], port))
-	}
+	want := append(usualFlows(), "bank/report/main to bank/ledger/main, 8080/tcp: passed")
 	for name := range a.allocs {
 		want = append(want, "host to "+name+"/main, 8080/tcp: passed")
 	}
@@ -121,7 +115,7 @@ func (a *application) storedRecords(t *testing.T) (all []storedNode) {
 	return all
 }
 
-// testScans comes before the draft, which testClose then finds to allow none of this.
+// testScans runs before testClose, which checks that the drafted policies allow none of the scans.
 func (a *application) testScans(t *testing.T) {
 	scanner, victim, start := a.one("shop/front"), a.one("bank/ledger"), time.Now()
 	before, memory := a.storedRecords(t), []float64{ownMiB(t, a.Nodes[0]), ownMiB(t, a.Nodes[1])}
@@ -185,7 +179,8 @@ func (a *application) testClose(t *testing.T) {
 	}
 	assert.Contains(t, policiesInHubble(t, a.Nodes[1]), "policy shop/db")
 	awaitLogLine(t, a.Nodes[1], "Enforcing a change", "bank/ledger")
-	output, _ = a.netreap(t, "flows --unused")
+	output, status = a.netreap(t, "flows --unused")
+	assert.Zero(t, status)
 	assert.NotContains(t, output, "wholly")
 	output, status = a.netreap(t, "policy draft /run/tmp/again")
 	assert.Zero(t, status)

@@ -57,11 +57,7 @@ func (a *application) testPageCountsWhatIsOpen(t *testing.T, b *browser) {
 	b.awaitText("#open", "7 of 7 workloads wide open")
 
 	stopVisits := a.visit()
-	want := []string{"shop/cart/main to shop/stats/main, 8080/udp: passed", "bank/pay/main to " + outsideName + ", 8081/tcp: passed", lab.HubIP + " to shop/front/main, 8080/tcp: passed"}
-	for pair, port := range uses {
-		want = append(want, fmt.Sprintf("%s/main to %s/main, %d/tcp: passed", pair[0], pair[1], port))
-	}
-	a.awaitFlows(t, want...)
+	a.awaitFlows(t, usualFlows()...)
 	_, err := stopVisits()
 	require.NoError(t, err)
 	_, status := a.netreap(t, "policy draft "+draftDir)

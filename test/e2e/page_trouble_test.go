@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// assertFits wants no text off the screen, but in what scrolls by itself.
+// assertFits wants nothing to reach past the right edge of the window, except inside an element that scrolls.
 func assertFits(t *testing.T, b *browser) {
 	t.Helper()
 	assert.Empty(t, b.evaluate(`[...document.querySelectorAll("body *")].filter((e) => !e.closest(".scroll") && e.getBoundingClientRect().right > innerWidth).map((e) => e.tagName + " " + e.innerText)`),
@@ -87,7 +87,7 @@ func (a *application) testPageWithNodesInTrouble(t *testing.T, b *browser) {
 	b.awaitText("#alerts", "Behind the stored policies: node2")
 	b.visit(pageURL + "#map?from=shop/front&to=shop/db")
 	assert.Equal(t, "?", b.text(cellOf("shop/front", "shop/db")), "db runs on that node")
-	assert.NotEqual(t, "?", b.text(cellOf("shop/front", "shop/stock")), "these two do not")
+	assert.NotContains(t, []string{"", "?"}, b.text(cellOf("shop/front", "shop/stock")), "these two do not")
 	assert.Contains(t, b.text("#open"), "not known")
 	assert.Regexp(t, `No sure answer: .*node2`, b.text("#detail"))
 	b.visit(pageURL + "#traffic?q=ledger")

@@ -49,6 +49,7 @@ func TestANodeOfAnotherRegionStays(t *testing.T) {
 	awaitKey(cluster.Reports()+west.Name, absent)
 
 	purged := l.Nodes[1]
+	awaitKey(cluster.Nodes()+purged.Name, func(value string) bool { return !absent(value) })
 	id, err := purged.NomadID()
 	require.NoError(t, err)
 	require.NoError(t, purged.PowerOff())

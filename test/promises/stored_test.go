@@ -49,7 +49,7 @@ func leaves(t *testing.T, path string, text json.RawMessage) (all []string) {
 	return all
 }
 
-// assertSame wants the release's exit status, and every value of its JSON, from the checkout. That may add fields.
+// assertSame wants the release's exit status, and every value of its JSON, from the checkout, which may add fields.
 func assertSame(t *testing.T, released, current netreap, args ...string) {
 	t.Helper()
 	args = append(args, "-o", "json")
@@ -103,9 +103,12 @@ func TestWhatTheReleaseStoredOpensWhole(t *testing.T) {
 				ops = append(ops, identityOps(settings.Kind, 1000+i, labels)...)
 			}
 			require.NoError(t, kv.Commit(t.Context(), nil, ops))
-			for _, node := range []string{"one", "two"} {
-				released.run(t, append([]string{"ipam", "claim", "--ipv4-pool=10.200.0.0/16", "--node-name=" + node}, kvstore...)...)
+			claim := func(n netreap, node string) string {
+				return n.run(t, append([]string{"ipam", "claim", "--ipv4-pool=10.200.0.0/16", "--node-name=" + node}, kvstore...)...)
 			}
+			claim(released, "one")
+			claimed := claim(released, "two")
+			require.Contains(t, claimed, "10.200.")
 			explain := func(to string, port int) []string {
 				return append([]string{"explain", "--from=default/web", "--to=default/" + to, fmt.Sprint("--port=", port)}, where...)
 			}
@@ -149,7 +152,7 @@ func TestWhatTheReleaseStoredOpensWhole(t *testing.T) {
 			current.run(t, policy("rollback", "gone")...)
 			assert.Equal(t, released.run(t, policy("get", "gone", "--at=1")...), released.run(t, policy("get", "gone")...))
 			apply(current, "cache", 6381)
-			assert.Contains(t, current.run(t, append([]string{"ipam", "claim", "--ipv4-pool=10.200.0.0/16", "--node-name=two"}, kvstore...)...), "10.200.")
+			assert.Equal(t, claimed, claim(current, "two"), "a node keeps the range that the release gave it")
 			leader.stop()
 			released.run(t, policy("rollback", "cache")...)
 			assert.Contains(t, current.run(t, policy("get", "cache")...), `"6379"`)

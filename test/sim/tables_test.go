@@ -25,6 +25,7 @@ func TestEveryTableCanBePrinted(t *testing.T) {
 	require.Contains(t, string(tables("endpoints")), s.web)
 	var summaries []api.TableSummary
 	require.NoError(t, json.Unmarshal(tables("-o", "json"), &summaries))
+	require.NotEmpty(t, summaries)
 	for _, summary := range summaries {
 		var table api.Table
 		require.NoError(t, json.Unmarshal(tables(summary.Name, "-o", "json"), &table))
