@@ -31,7 +31,7 @@ func TestNeverFailOpen(t *testing.T) {
 	}
 }
 
-// applying returns the arguments that make those the only policies.
+// applying writes the policies to a folder, and returns the arguments that apply them and prune all others.
 func (s *stepSite) applying(t *testing.T, policies map[string]string) []string {
 	dir, err := os.MkdirTemp(s.Dir, "policies")
 	require.NoError(t, err)
@@ -49,7 +49,7 @@ func (s *stepSite) testSharedRange(t *testing.T) {
 	web := s.jobs["web"]
 	fromHub := func(port uint16) string {
 		return fmt.Sprintf(`{"endpointSelector": %s, "ingress": [{"fromCIDR": ["%s/32"], "toPorts": [{"ports": [{"port": "%d"}]}]}]}`,
-			jobSelector("web"), s.Hub.Port(0).Addr(), port)
+			jobSelector("web"), s.Hub.Addr, port)
 	}
 	stays, moves, other := fromHub(portA), fromHub(portB), allowRule("db", "caller", portA)
 	s.await(t, s.applying(t, map[string]string{"stays": stays, "a": moves, "z": other})...)

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"testing"
 
@@ -24,8 +23,8 @@ const (
 	inVariables
 )
 
-// site is a lab with the operator and a standing cast of jobs. Policies go in
-// through the stores' plain clients, never through netreap.
+// site is a lab with the operator and, after startSite, a few jobs that run throughout: its cast.
+// put and remove write policies through the stores' plain clients, never through netreap.
 type site struct {
 	*lab.Lab
 	home policyHome
@@ -95,10 +94,7 @@ func (s *site) step(t *testing.T, name string, test func(*testing.T)) {
 // run starts a job, and stops it when the test ends.
 func (s *site) run(t *testing.T, job lab.Job) []lab.Alloc {
 	t.Helper()
-	allocs, err := s.RunJob(t.Context(), job)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, s.StopJob(context.Background(), job)) })
-	return allocs
+	return s.runSpec(t, job, func(*nomad.TaskGroup) {})
 }
 
 // put stores a policy, which step empties afterwards.

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/netreap/netreap/pkg/agent"
-	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/test/contract"
 	"github.com/netreap/netreap/test/lab"
 	"github.com/netreap/netreap/test/releases"
@@ -155,15 +153,9 @@ func (s *site) testPoststop(t *testing.T) {
 // TestContractOfAnAllocationsLife runs on the real Nomad what test/sim runs on the simulated one.
 func TestContractOfAnAllocationsLife(t *testing.T) {
 	l := lab.Start(t, lab.Options{Nodes: 1, CNIConfig: lab.PlainCNI})
-	node := l.Nodes[0]
-	client, err := nomad.NewClientFor(&api.Config{
-		Address:    "http://" + node.Port(lab.NomadPort).String(),
-		HttpClient: &http.Client{Transport: &http.Transport{DialContext: node.Netns().DialContext}},
-	}, "")
-	require.NoError(t, err)
 	f := runFragileJob(t, l, "subject")
 	contract.RunLife(t, contract.Life{
-		Nomad: client, Allocation: f.alloc.ID,
+		Nomad: nomadClientOn(t, l.Nodes[0]), Allocation: f.alloc.ID,
 		MoveMeta:    func() { f.submit(true) },
 		FailTask:    func() { f.kill("server") },
 		EndPoststop: func() { f.kill("poststop") },

@@ -47,12 +47,12 @@ type stepSite struct {
 	probes *datagrams
 }
 
-// startStepSite runs operators on a source until the test ends, and then deletes its policies.
+// startStepSite starts the scenarios' jobs, and runs operators on a source until the test ends.
 func startStepSite(t *testing.T, l *lab.Lab, source stepSource) *stepSite {
 	s := &stepSite{Lab: l, source: source, jobs: map[string]lab.Alloc{}, nodes: 1}
 	binary, err := l.Binary()
 	require.NoError(t, err)
-	s.leader = s.spawnLeader(t, binary)
+	s.leader = s.spawn(t, l.Hub, withEtcdConfig(l, binary, "--role=cluster", "--lease-ttl=5s")...)
 	s.operator = s.spawn(t, l.Nodes[0].Host, binary, "--role=node")
 
 	var jobs []lab.Job
@@ -68,10 +68,6 @@ func (s *stepSite) spawn(t *testing.T, host *lab.Host, argv ...string) *lab.Daem
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, d.Stop()) })
 	return d
-}
-
-func (s *stepSite) spawnLeader(t *testing.T, binary string) *lab.Daemon {
-	return s.spawn(t, s.Hub, withEtcdConfig(s.Lab, binary, "--role=cluster", "--lease-ttl=5s")...)
 }
 
 // run starts jobs, unless they run already, and waits for their labels.
@@ -129,7 +125,7 @@ func (s *stepSite) finish(t *testing.T, args ...string) {
 	s.probes.send(t, s.set.canaryFlows())
 }
 
-// hold applies the set, with or without the crowd, and then probes the steady flows while change runs.
+// hold applies the set, crowded or not, and then probes the steady flows while change runs.
 func (s *stepSite) hold(t *testing.T, crowded bool, change func()) {
 	s.set.crowded = crowded
 	s.await(t, s.files(t)...)

@@ -28,9 +28,8 @@ type joinedSite struct {
 	*site
 	dist    distFiles
 	servers []*lab.Node
-	// standing are probed through every outage.
+	// standing are the verdicts that must hold through every outage.
 	standing []lab.Expectation
-	web      lab.Alloc
 	changes  int
 }
 

@@ -39,6 +39,7 @@ func startServices(t *testing.T, opts lab.Options, args ...string) *site {
 }
 
 // asWeb is a service as its author would write it for Nomad alone: a mapped port, the default address_mode and a check.
+// env goes into the task's variable VERSION, so another value makes Nomad replace the allocations.
 func asWeb(name string, env ...string) func(*nomad.TaskGroup) {
 	return func(group *nomad.TaskGroup) {
 		group.Networks[0].DynamicPorts = []nomad.Port{{Label: "http", To: int(portA)}}
@@ -78,7 +79,7 @@ func awaitCalls(t *testing.T, caller lab.Alloc, wanted func(lab.Call) bool) {
 	})
 }
 
-// callsDuring returns those that began while change ran, or in the second after it.
+// callsDuring returns the calls that began while change ran, or in the second after it.
 func callsDuring(t *testing.T, caller lab.Alloc, change func()) (calls []lab.Call) {
 	t.Helper()
 	start := time.Now()
@@ -129,16 +130,11 @@ type serviceList struct {
 	Problems []service.Problem
 }
 
-func (s *site) listServices(t *testing.T, args ...string) (serviceList, error) {
-	list, _, err := answerOf[serviceList](s.Nodes[0].Netreap(t.Context(), append([]string{"service", "list", "-o", "json"}, args...)...))
-	return list, err
-}
-
 // awaitService waits until `service list` shows a service of that full name as wanted.
 func (s *site) awaitService(t *testing.T, name string, wanted func(service.Service) bool) (found service.Service) {
 	t.Helper()
 	awaitThat(t, "the service "+name, func() error {
-		list, err := s.listServices(t, name)
+		list, _, err := answerOf[serviceList](s.Nodes[0].Netreap(t.Context(), "service", "list", "-o", "json", name))
 		if err != nil || len(list.Services) != 1 || !list.Services[0].Address.IsValid() || !wanted(list.Services[0]) {
 			return errors.Join(err, fmt.Errorf("the list is %+v", list))
 		}
@@ -192,10 +188,10 @@ func wget(ctx context.Context, a lab.Alloc, url string) (string, error) {
 	return inTask(ctx, a, "timeout", "15", "wget", "-q", "-O", "-", url)
 }
 
-// held is a connection to an instance that stays open until that ends.
+// held is a connection that stays open until its instance ends.
 type held struct {
 	who string
-	// ended gets the time and the error with which it did.
+	// ended receives when and how the connection ended.
 	ended chan heldEnd
 }
 

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -46,7 +47,12 @@ func (s *site) testServicesOutliveTheOperator(t *testing.T) {
 		holdCalls(t, caller, "the operator is "+signal.String(), func() {
 			pid := operatorPidOn(t, node)
 			require.NoError(t, syscall.Kill(pid, signal))
-			awaitThat(t, "its end", func() error { return expectError(syscall.Kill(pid, 0)) })
+			awaitThat(t, "its end", func() error {
+				if syscall.Kill(pid, 0) == nil {
+					return errors.New("it still runs")
+				}
+				return nil
+			})
 			assert.Equal(t, web.Address.String(), muslFinds(t, shell, "web"))
 			assert.Equal(t, outsideAddr.String(), muslFinds(t, shell, outsideName))
 			// The node cannot load a service now, so the name must lead to the instance itself.
@@ -88,13 +94,6 @@ func (s *site) testServicesOutliveTheOperator(t *testing.T) {
 	})
 	awaitCalls(t, caller, func(c lab.Call) bool { return c.Who != "" })
 	assert.Zero(t, s.checkHeld(t, long))
-}
-
-func expectError(err error) error {
-	if err == nil {
-		return assert.AnError
-	}
-	return nil
 }
 
 // testNodeDown also has the leader follow an allocation that stops on a node with no operator.

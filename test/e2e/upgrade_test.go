@@ -12,9 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/require"
 
 	"github.com/netreap/netreap/test/lab"
 	"github.com/netreap/netreap/test/tools"

@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"testing"
 	"time"
@@ -24,7 +23,8 @@ type words struct {
 	ann, bob, eve lab.Alloc
 }
 
-// TestNomadsWords judges by packets the policies that speak of jobs, port labels and nodes, and a team's view of them.
+// TestNomadsWords checks on real packets the policies that use Nomad's own terms: a job's rules in its meta,
+// port labels and node pools. It also runs the commands as a team that has only a Nomad token.
 func TestNomadsWords(t *testing.T) {
 	options := lab.Options{Nodes: 1, Docker: true, NomadACL: true, AgentFlags: []string{"--enable-host-firewall", "--devices=eth0"}}
 	w := &words{site: &site{Lab: lab.Start(t, options), written: map[string]bool{}}}
@@ -245,13 +245,7 @@ func (w *words) testPortLabels(t *testing.T) {
 func (w *words) testNodePool(t *testing.T) {
 	const port = 7777
 	for _, node := range w.Nodes {
-		require.NoError(t, node.Netns().Do(func() error {
-			listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(node.Port(port)))
-			if err == nil {
-				t.Cleanup(func() { _ = listener.Close() })
-			}
-			return err
-		}))
+		listenIn(t, node.Netns(), node.Port(port))
 	}
 	closes := func(label string) string {
 		return fmt.Sprintf(`{nodeSelector: {matchLabels: {%s}}, enableDefaultDeny: {ingress: false}, ingressDeny: [{fromEntities: [world], toPorts: [{ports: [{port: "%d", protocol: TCP}]}]}]}`, label, port)

@@ -26,7 +26,7 @@ func TestCommandsFindThePolicyStoreAsTheOperatorDoes(t *testing.T) {
 	t.Parallel()
 	netreap, err := binary()
 	require.NoError(t, err)
-	etcd, consul, other := servers.StartEtcd(t, servers.Options{}).Settings, servers.StartConsul(t, servers.Options{}).Settings, servers.StartConsul(t, servers.Options{}).Settings
+	etcd, consul, other := servers.Etcd(t), servers.Consul(t), servers.Consul(t)
 	etcdOptions := storeWith(t, etcd, "in-etcd")
 	storeWith(t, consul, "in-consul")
 	otherOptions := storeWith(t, other, "in-other")
