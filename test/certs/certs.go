@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// validity is how long a certificate has left by default. Each became valid that long and an hour before it ends.
+// validity is how long a new certificate lasts by default. Every certificate starts validity plus one hour before its end.
 const validity = 24 * time.Hour
 
 // Authority is a certificate authority. It is valid for a day.

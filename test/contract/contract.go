@@ -217,7 +217,7 @@ func (n Node) testREST(t *testing.T, features policy.Agent) {
 	set(restarted, "2")
 	require.Equal(t, revision, flush(restarted), "rules that the agent has were sent again")
 
-	// Another's write is noticed even when one of ours follows it at once.
+	// Another program's write is noticed even when one of ours follows it at once.
 	_, err := n.Agent.DeleteLabelled(t.Context(), policy.NameLabel("plain"))
 	require.NoError(t, err)
 	restarted.Set("late", []byte(rule("late", "")))

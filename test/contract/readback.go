@@ -51,7 +51,7 @@ func (n Node) awaitHost(t *testing.T) (host agent.Endpoint) {
 	return host
 }
 
-// testReadBack is what pkg/policy/readback concludes from.
+// testReadBack checks the behaviour of the agent from which pkg/policy/readback draws its conclusions.
 func (n Node) testReadBack(t *testing.T, features policy.Agent) {
 	dir, err := policydir.Open(n.PolicyDir)
 	require.NoError(t, err)

@@ -21,7 +21,7 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
-// TestCNI shows what netreap-cni adds, and that a node runs jobs without what it asks for.
+// TestCNI shows what netreap-cni adds, and that a node still runs jobs while the operator or the kvstore is away.
 func TestCNI(t *testing.T) {
 	for _, agent := range []lab.Version{lab.Cilium120, lab.Cilium115} {
 		t.Run(string(agent), func(t *testing.T) {
@@ -32,7 +32,7 @@ func TestCNI(t *testing.T) {
 	}
 }
 
-// flagsForFirstPackets are explained in docs/cni.md.
+// flagsForFirstPackets are the agent's flags for the tests of a workload's first packet. docs/cni.md explains them.
 func flagsForFirstPackets(agent lab.Version) []string {
 	if agent.Minor() <= 16 {
 		return []string{"--enable-hubble", "--policy-trigger-interval=10ms"}
@@ -99,7 +99,8 @@ func endpointStatus(t *testing.T, alloc lab.Alloc) *models.EndpointStatus {
 	return endpoint.Status
 }
 
-// requireBornLabelled relies on the agent's log, which quotes each request to create an endpoint.
+// requireBornLabelled checks that the allocation's endpoint had its labels when it was created.
+// It relies on the agent's log, which quotes each request to create an endpoint.
 func requireBornLabelled(t *testing.T, alloc lab.Alloc) {
 	t.Helper()
 	for line := range strings.Lines(alloc.Node.Agent.Log()) {

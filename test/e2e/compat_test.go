@@ -116,8 +116,8 @@ func testEachParserSaysWhatIsRecorded(t *testing.T) {
 	t.Logf("%d rules", len(releases.Recorded(t).Rules))
 }
 
-// testAgentStartsWithTheCorpus stores every rule of the corpus for a job that does not run. A rule that netreap
-// took and the agent does not would keep that from starting, or from confirming its rules.
+// testAgentStartsWithTheCorpus stores every rule of the corpus for a job that does not run. If netreap
+// accepted a rule that the agent refuses, the agent would not start, or would not confirm its rules.
 func (s *site) testAgentStartsWithTheCorpus(t *testing.T) {
 	node, flags := s.Nodes[1], []string{"--enable-l7-proxy=true"}
 	for minor, flag := range map[int]string{16: "--enable-node-selector-labels", 19: "--enable-extended-ip-protocols"} {

@@ -21,7 +21,7 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
-// TestDispatches gives each of many short runs an identity of its own, and wants them all collected with no person.
+// TestDispatches gives each of many short runs an identity of its own, and wants housekeeping to remove them all with no `netreap confirm`.
 func TestDispatches(t *testing.T) {
 	const variable = "NETREAP_E2E_DISPATCHES"
 	runs, err := strconv.Atoi(cmp.Or(os.Getenv(variable), "500"))

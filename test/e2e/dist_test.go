@@ -22,7 +22,7 @@ const distVersion = "v0.0.1-test"
 // distFiles is a release for the test's own platform: the path of its archive and package, less the ending.
 type distFiles string
 
-// buildDist takes the one in NETREAP_E2E_DIST, if that is set.
+// buildDist builds a release, unless NETREAP_E2E_DIST names one that is built already.
 func buildDist(t *testing.T) distFiles {
 	t.Helper()
 	if built := os.Getenv("NETREAP_E2E_DIST"); built != "" {

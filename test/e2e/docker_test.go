@@ -143,7 +143,8 @@ func (c restartCast) awaitWhole(t *testing.T) (ids []string) {
 	return ids
 }
 
-// reboot waits until Nomad has heard of the node's tasks again, since it calls them running all along.
+// reboot restarts the node, and waits for its operator as a sign that the tasks are back.
+// Nomad's own status cannot tell, since it calls them running all along.
 func (c restartCast) reboot(t *testing.T) {
 	t.Helper()
 	require.NoError(t, c.node.Reboot(t.Context()))

@@ -20,7 +20,7 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
-// The faults of connections and rights are caused in pkg/diagnose's tests, which need no lab.
+// The findings about connections and rights need no lab, so pkg/diagnose tests them.
 
 type doctorAnswer struct {
 	By string

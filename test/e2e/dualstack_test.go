@@ -13,7 +13,7 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
-// TestOldestAgentOnAHost runs what TestDockerHost does and needs no Docker, on an agent that lacks enableDefaultDeny.
+// TestOldestAgentOnAHost runs the steps of TestDockerHost that need no Docker, on an agent that lacks enableDefaultDeny.
 func TestOldestAgentOnAHost(t *testing.T) {
 	s := startSite(t, lab.Options{Agent: lab.Cilium115, DualStack: true}, inEtcd)
 	s.step(t, "dual-stack", s.testDualStack)

@@ -19,7 +19,7 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
-// TestFlowsOnEachAgent has the ways that TestFlows lacks: mapped ports between jobs, pings and IPv6.
+// TestFlowsOnEachAgent records the kinds of connection that TestFlows lacks: mapped ports between jobs, pings and IPv6.
 func TestFlowsOnEachAgent(t *testing.T) {
 	for name, opts := range map[string]lab.Options{
 		"1.15-consul":    {Agent: lab.Cilium115, KVStore: lab.Consul, AgentFlags: []string{"--enable-hubble", "--monitor-aggregation=medium"}},
@@ -68,7 +68,7 @@ func (s *site) testFlowsByEachWay(t *testing.T) {
 	_, status := s.netreap(t, "policy draft "+draftDir)
 	require.Zero(t, status)
 	if s.Options().Agent == lab.Cilium115 {
-		// That agent enforces a rule before it knows the addresses in it. This is the way around that the manual gives.
+		// That agent enforces a rule before it knows the addresses in it. The manual's remedy is to name them in another policy first.
 		installFile(t, s.Nodes[0].Host, "/run/tmp/known.yaml", fmt.Sprintf(`{endpointSelector: %s, egress: [{toCIDR: [%s/32]}]}`, jobSelector("none"), lab.HubIP))
 		_, status = s.netreap(t, "policy apply --wait /run/tmp/known.yaml")
 		require.Zero(t, status)
@@ -82,6 +82,7 @@ func (s *site) testFlowsByEachWay(t *testing.T) {
 
 	installFile(t, s.Nodes[0].Host, "/run/tmp/deny.yaml", fmt.Sprintf(`{endpointSelector: %s, ingressDeny: [{fromEntities: [remote-node]}]}`, jobSelector("web")))
 	var output string
+	// This check never fails. It only makes the connections that the deny drops, so that --watch sees them.
 	holdChecks(t, []func() error{func() error { _ = used[1].Check(); return nil }}, func() { output, status = s.netreap(t, "policy apply --watch 30s /run/tmp/deny.yaml") })
 	assert.Equal(t, 1, status)
 	assert.Contains(t, output, `denied by policy "deny"`)

@@ -116,7 +116,8 @@ func (e *estate) token(t *testing.T, name, rules string) string {
 	return token.SecretID
 }
 
-// otherNomad starts a server with no state, which elects itself only if it expects no other.
+// otherNomad starts a Nomad server with no state, and returns its address.
+// expect is its bootstrap_expect, so with more than 1 it never has a leader.
 func (e *estate) otherNomad(t *testing.T, expect int) string {
 	t.Helper()
 	port := 5000 + 10*expect

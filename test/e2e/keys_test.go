@@ -13,7 +13,7 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
-// testKeys shows that any key under the prefix is a policy, but for a folder, and that none beside it is.
+// testKeys shows that every key under the prefix is a policy unless it is a folder, and that a key outside the prefix is not.
 func (s *site) testKeys(t *testing.T) {
 	names := []string{"Twin", "twin", "team/a/b", "CAPITALS", "with space", "dotted.name.yaml", "..", "../up", "größe-规则", strings.Repeat("k", 300)}
 	var want []lab.Expectation

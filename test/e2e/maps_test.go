@@ -62,7 +62,7 @@ func TestPolicyMaps(t *testing.T) {
 	}
 }
 
-// apply stores the one policy, and fails unless the node comes to enforce it.
+// apply stores the one policy, and returns an error unless the node comes to enforce it.
 func (s *mapSite) apply(t *testing.T, text string) error {
 	file := filepath.Join(s.Dir, "maps.json")
 	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
@@ -73,7 +73,7 @@ func (s *mapSite) apply(t *testing.T, text string) error {
 	return nil
 }
 
-// entries counts those in the kernel's map.
+// entries counts the entries of the allocation's policy map in the kernel.
 func (s *mapSite) entries(t *testing.T, alloc lab.Alloc) int {
 	endpoint, err := alloc.Endpoint(t.Context())
 	require.NoError(t, err)
@@ -144,7 +144,8 @@ func (s *mapSite) compareCounts(t *testing.T) {
 	require.Greater(t, exact, cases*3/4)
 }
 
-// filling gives web that many entries, one of them for db on portA. Its egress has none of its own.
+// filling is a policy that gives web that many ingress entries, one of them for db on portA.
+// egress is closedEgress or openEgress, and names no peer.
 func filling(entries int, egress string) string {
 	ranges := make([]string, entries-1)
 	for i := range ranges {

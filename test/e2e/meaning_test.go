@@ -117,7 +117,7 @@ func (b *formBench) awaitAllPass(t *testing.T) {
 	})
 }
 
-// measure enforces each form in turn. An empty policy tells put to remove the last.
+// measure enforces each form in turn, and returns its verdicts. Given an empty policy, put must remove the one before.
 func (b *formBench) measure(t *testing.T, put func(t *testing.T, policy string)) map[string]verdictTable {
 	t.Helper()
 	tables := map[string]verdictTable{}

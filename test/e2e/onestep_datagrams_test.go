@@ -72,7 +72,7 @@ func listenUDP(t *testing.T, in lab.Netns, port uint16) (conn *net.UDPConn) {
 	return conn
 }
 
-// newDatagrams listens for the flows. Call judge afterwards.
+// newDatagrams listens at the target of each route. Call hold next, which also closes the sockets.
 func newDatagrams(t *testing.T, from lab.Netns, targets map[string]lab.Alloc, flows []route) *datagrams {
 	d := &datagrams{sender: listenUDP(t, from, 0), targets: targets}
 	listening := map[netip.AddrPort]bool{}

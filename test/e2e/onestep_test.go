@@ -24,7 +24,7 @@ import (
 
 // TestOneStep shows invariant 13 on real packets: a connection that has the same
 // verdict before and after `netreap policy apply` has it throughout.
-// NETREAP_E2E_APPLIES sets the applies of each case, and with them the kills.
+// NETREAP_E2E_APPLIES sets how many applies each case makes. The operator is killed a fifth as often.
 func TestOneStep(t *testing.T) {
 	applies, err := strconv.Atoi(cmp.Or(os.Getenv("NETREAP_E2E_APPLIES"), "50"))
 	require.True(t, err == nil && applies > 0, "NETREAP_E2E_APPLIES must be a whole number above 0")
@@ -153,7 +153,7 @@ func (s *stepSite) killLeaderMirroring(t *testing.T) (halfWay bool) {
 	return left.Count > 0
 }
 
-// replaceLeaderHalfWay has the binary finish the mirror of a move, which this checkout's leader began.
+// replaceLeaderHalfWay kills the leader while it mirrors a move, and starts binary in its place to mirror the rest.
 func (s *stepSite) replaceLeaderHalfWay(t *testing.T, binary string, finish func()) {
 	const tries = 10
 	for range tries {
@@ -199,7 +199,7 @@ func testBesideReleased(t *testing.T, l *lab.Lab) {
 				requireSide()
 			})
 			if source.home == inVariables {
-				// A released leader gives no one step, but must get past the journal that a new one left in the mirror.
+				// A leader of the last release does not mirror a change as one step, but must get past the journal that a newer leader left.
 				s.replaceLeaderHalfWay(t, released, func() { s.await(t, "status") })
 				requireSide()
 			}

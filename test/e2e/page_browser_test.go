@@ -58,7 +58,7 @@ func startBrowser(t *testing.T, host *lab.Host) *browser {
 	return b
 }
 
-// in returns the same browser for a subtest. Any error of the page's scripts fails that.
+// in returns the same browser for a subtest. Any error in the page's scripts fails the subtest.
 func (b *browser) in(t *testing.T) *browser {
 	within := &browser{t, b.client, b.url}
 	t.Cleanup(func() {
@@ -133,12 +133,12 @@ func (b *browser) press(keys string) {
 	}
 }
 
-// focus describes the element that has it.
+// focus is the title, ID or text of the element that has the focus.
 func (b *browser) focus() string {
 	return b.evaluate(`(e => e.title || e.id || e.innerText)(document.activeElement)`)
 }
 
-// resize gets round the least width of a window.
+// resize emulates a screen, since a real window cannot be as narrow as a phone.
 func (b *browser) resize(width, height int) {
 	b.post("/goog/cdp/execute", fmt.Sprintf(`{"cmd": "Emulation.setDeviceMetricsOverride", "params": {"width": %d, "height": %d, "deviceScaleFactor": 1, "mobile": false}}`, width, height))
 }

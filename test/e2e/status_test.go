@@ -30,7 +30,7 @@ func TestObserving(t *testing.T) {
 	t.Run("doctor-agent", s.testDoctorFindsAgentFaults)
 }
 
-// TestObservingTheOldestAgent has Consul's form of identities, and rules by REST.
+// TestObservingTheOldestAgent covers identities as Consul stores them, and an agent that takes its rules by REST.
 func TestObservingTheOldestAgent(t *testing.T) {
 	s := startSite(t, lab.Options{Agent: lab.Cilium115, KVStore: lab.Consul, ClusterName: "green"}, inConsul, "--metrics-address="+observedMetrics)
 	s.step(t, "healthy", s.testDoctorFindsNothing)

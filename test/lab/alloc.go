@@ -23,7 +23,7 @@ type Alloc struct {
 	// Addr6 is set in a lab with Options.DualStack.
 	Addr, Addr6 netip.Addr
 
-	// sandbox is set if Docker made its network namespace.
+	// sandbox is the allocation's network namespace, if Docker made it.
 	sandbox Netns
 }
 

@@ -92,7 +92,7 @@ func (l *Lab) Submit(ctx context.Context, spec *nomad.Job) error {
 // RunJob is Submit, then Allocs.
 func (l *Lab) RunJob(ctx context.Context, job Job) ([]Alloc, error) { return l.RunJobs(ctx, job) }
 
-// RunJobs submits all the jobs, so that they start together, and then is Allocs.
+// RunJobs submits all the jobs, so that they start together, and then calls Allocs.
 func (l *Lab) RunJobs(ctx context.Context, jobs ...Job) ([]Alloc, error) {
 	for _, job := range jobs {
 		if err := l.Submit(ctx, l.Spec(job)); err != nil {
@@ -109,8 +109,8 @@ func (l *Lab) StopJob(ctx context.Context, job Job) error {
 	return err
 }
 
-// Allocs waits until all allocations of each job's newest version have a network and, if they are the lab's, listen. It
-// returns them in the order of the jobs and their groups. Call it again after a reboot.
+// Allocs waits until all allocations of each job's newest version have a network and, if they run the lab's workload,
+// listen on Ports. It returns them in the order of the jobs and their groups. Call it again after a reboot.
 func (l *Lab) Allocs(ctx context.Context, jobs ...Job) (all []Alloc, err error) {
 	for _, job := range jobs {
 		err := Await(ctx, "job "+job.ID, func() error {

@@ -52,15 +52,15 @@ func (a Alloc) File(name string) string {
 	return filepath.Join(a.Node.Dir, "var-lib", "nomad", "alloc", a.ID, "alloc", name)
 }
 
-// Call is one connection of a workload that runs with CALL.
+// Call is one connection of a workload that runs with CALL or TALK.
 type Call struct {
 	Began time.Time
 	Took  time.Duration
-	// Who is the ID of the allocation that answered, or Failure says why none did.
+	// Who is the ID of the allocation that answered or, with TALK, the target. If the call failed, Failure says why instead.
 	Who, Failure string
 }
 
-// Calls lists those that began after since, and have ended.
+// Calls lists the allocation's calls that began after since, and have ended.
 func (a Alloc) Calls(since time.Time) (calls []Call, err error) {
 	file, err := os.Open(a.File("calls"))
 	if err != nil {

@@ -17,7 +17,7 @@ func DebianProgram(pkg, path string) ([]string, error) {
 	return []string{"/usr/bin/env", "LD_LIBRARY_PATH=" + append(libraries, "")[0], filepath.Join(dir, "usr", path)}, err
 }
 
-// CoreDNSVersion is the release that CoreDNS builds.
+// CoreDNSVersion is the release that the function CoreDNS builds.
 const CoreDNSVersion = "v1.15.0"
 
 // coreDNSMain has only the plugins that the benchmark uses, which spares most of the build.
@@ -33,7 +33,7 @@ import (
 func main() { coremain.Run() }
 `
 
-// CoreDNS builds it from its Go module, once, and returns its path.
+// CoreDNS builds that DNS server from its Go module, once, and returns its path.
 func CoreDNS() (string, error) {
 	dir, err := tools.Cached("coredns-"+CoreDNSVersion, func(dir string) error {
 		err := writeFiles(dir, map[string]string{"main.go": coreDNSMain, "go.mod": "module peer\n\ngo 1.26\n\nrequire github.com/coredns/coredns " + CoreDNSVersion + "\n"})

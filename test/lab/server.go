@@ -45,7 +45,7 @@ func (l *Lab) startServer(ctx context.Context) error {
 	return l.EtcdServer.Start(ctx)
 }
 
-// etcdConfigFile is the node's agent's.
+// etcdConfigFile is the etcd.config option of the node's agent.
 func (n *Node) etcdConfigFile() string {
 	if n.lab.opts.Server {
 		return filepath.Join(n.Dir, "client", "etcd.yaml")
@@ -78,7 +78,8 @@ func (l *Lab) NewMachine(ctx context.Context, number byte) (*Node, error) {
 // usualUnitDir lets `netreap server` and `netreap join` install units where they do on any host.
 const usualUnitDir = "mkdir -p " + unitDir + " /etc/nomad.d; test -L /etc/systemd/system || { rm -rf /etc/systemd/system; ln -s lab /etc/systemd/system; }"
 
-// nameAgentImage gives an image the name in the shipped agent.env, as if it had been pulled. It has no Envoy, and says so itself.
+// nameAgentImage gives an image the name in the shipped agent.env, as if it had been pulled. The image has no Envoy,
+// so it also gets the variables that tell the agent not to start one.
 func (n *Node) nameAgentImage(image, shippedEnv string) error {
 	name := regexp.MustCompile(`(?m)^AGENT_IMAGE=(.*)`).FindStringSubmatch(shippedEnv)
 	if name == nil {

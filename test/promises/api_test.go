@@ -1,6 +1,7 @@
 //go:build promises
 
-// Package promises holds this checkout to the last release: programs written against that keep working, and what it stored opens whole.
+// Package promises holds this checkout to the last release: programs written against the release keep working,
+// and all that the release stored can still be read.
 package promises
 
 import (
@@ -156,7 +157,7 @@ func jsonKind(t types.Type) string {
 	return "object"
 }
 
-// jsonStructs finds them all, also those that are unexported or have no name, by name or else by place.
+// jsonStructs gives the jsonFields of every struct, by its position in the source. An exported one is also listed by its name.
 func jsonStructs(all []*packages.Package) map[string]map[string]string {
 	found := map[string]map[string]string{}
 	for _, p := range all {

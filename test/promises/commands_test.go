@@ -61,7 +61,7 @@ func (n netreap) run(t *testing.T, args ...string) string {
 	return stdout
 }
 
-// operator is a running one, with no agent.
+// operator is a running netreap that has no agent.
 type operator struct {
 	api, metrics string
 	stop         func()
@@ -74,7 +74,7 @@ func freeAddress(t *testing.T) string {
 	return listener.Addr().String()
 }
 
-// lead runs it as the cluster's leader, until it is ready.
+// lead starts the build with the cluster role, and waits until it is the leader.
 func (n netreap) lead(t *testing.T, args ...string) operator {
 	o := operator{api: freeAddress(t), metrics: freeAddress(t)}
 	cmd := exec.Command(n.path, append([]string{"--role=cluster", "--api-address=" + o.api, "--metrics-address=" + o.metrics}, args...)...)

@@ -9,7 +9,7 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// listIdentities has one for each distinct set of labels on the node.
+// listIdentities gives one identity for each distinct set of labels on the node.
 func (a *Agent) listIdentities(*http.Request) (int, any) {
 	const firstUnreserved = 256
 	list, seen := []object{}, map[string]bool{workload.LabelInit: true}

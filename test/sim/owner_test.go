@@ -168,7 +168,7 @@ func TestAnOperatorWaitsForOneThatTakesNoLock(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 20)
 	s.commit(putOp("web", allow("web", "friend")))
-	// This is all that shows on the node of a release from before the lock.
+	// The last release takes no lock, so its socket is the only sign that it runs on the node.
 	listener, err := net.Listen("unix", filepath.Join(s.Agent.Dir, "cni.sock"))
 	require.NoError(t, err)
 	s.spawn().awaitWaiting()

@@ -56,7 +56,7 @@ func (s *site) awaitFault(kind report.FaultKind, mention string) {
 	})
 }
 
-// sendByHand gives the agent a rule that lets everyone reach web, past the operator.
+// sendByHand gives the agent a rule that lets everyone reach web, without the operator's knowledge.
 func (s *site) sendByHand() {
 	rules := `[{"labels":[{"key":"by-hand","source":"unspec"}],"endpointSelector":{"matchLabels":{"netreap:nomad.job_id":"web"}},"ingress":[{"fromEntities":["all"]}]}]`
 	if s.Agent.PolicyDir == "" {

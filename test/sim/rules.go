@@ -164,7 +164,7 @@ func (a *Agent) HostRules() policy.Rules {
 	return host
 }
 
-// advance follows each import, which the datapath may come to enforce by itself.
+// advance raises the revision after a change of rules. It records each set of rules, since a real datapath may enforce any of them.
 func (a *Agent) advance() {
 	a.revision++
 	if a.past != nil {

@@ -25,7 +25,7 @@ func answerAsInstance(conn net.Conn, request string) (handled bool, err error) {
 	case strings.HasPrefix(request, "GET /health"):
 		if _, absent := os.Stat(inAllocation("sick")); absent != nil {
 			if strings.HasPrefix(request, "GET /health?note") {
-				// The file's time is that of the first pass since it was removed.
+				// The file is made only if it is absent, so its time tells a test when the check first passed.
 				if file, err := os.OpenFile(inAllocation("passed"), os.O_CREATE|os.O_EXCL, 0o644); err == nil {
 					_ = file.Close()
 				}
