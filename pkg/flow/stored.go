@@ -1,16 +1,14 @@
 package flow
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"time"
 
+	"github.com/netreap/netreap/pkg/internal/packed"
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -110,21 +108,12 @@ func (n Node) Encode() []byte {
 			r.Lowest, r.Highest, r.Addresses, r.Scan, r.Mapped, r.Suspect, r.Open,
 		})
 	}
-	var packed bytes.Buffer
-	compressor := gzip.NewWriter(&packed)
-	// It holds only types that always encode, and a buffer takes every write.
-	_ = json.NewEncoder(compressor).Encode(s)
-	_ = compressor.Close()
-	return packed.Bytes()
+	return new(packed.Packer[stored]).Binary(s)
 }
 
 // Decode reads what Encode wrote.
 func Decode(value []byte) (Node, error) {
-	var s stored
-	expanded, err := gzip.NewReader(bytes.NewReader(value))
-	if err == nil {
-		err = json.NewDecoder(io.LimitReader(expanded, mostExpanded)).Decode(&s)
-	}
+	s, err := packed.FromBinary[stored](value, mostExpanded)
 	if err != nil {
 		return Node{}, fmt.Errorf("its records are unreadable: %w", err)
 	}

@@ -4,19 +4,15 @@
 package history
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
+	"github.com/netreap/netreap/pkg/internal/packed"
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/store"
 )
@@ -110,7 +106,7 @@ func (l Log) Observe(current store.Entry) Log {
 }
 
 // Encoder encodes logs. It keeps its compressor, which costs more to make than to use.
-type Encoder struct{ compressor *gzip.Writer }
+type Encoder struct{ packer packed.Packer[Log] }
 
 // Encode trims values, the oldest first, until the log fits in limit bytes or
 // has none left. The newest is trimmed before the second newest, since the
@@ -124,36 +120,19 @@ func (e *Encoder) Encode(l Log, limit int) []byte {
 	if n := len(order); n >= 2 {
 		order[n-2], order[n-1] = order[n-1], order[n-2]
 	}
-	data := e.encode(l)
+	data := e.packer.Text(l)
 	for _, i := range order {
 		if len(data) > limit && len(l[i].Value) > 0 {
 			l[i].Value, l[i].Trimmed = nil, true
-			data = e.encode(l)
+			data = e.packer.Text(l)
 		}
 	}
 	return data
 }
 
-func (e *Encoder) encode(l Log) []byte {
-	var packed bytes.Buffer
-	if e.compressor == nil {
-		e.compressor = gzip.NewWriter(&packed)
-	} else {
-		e.compressor.Reset(&packed)
-	}
-	// A Log always marshals, and a buffer takes every write.
-	_ = json.NewEncoder(e.compressor).Encode(l)
-	_ = e.compressor.Close()
-	return base64.StdEncoding.AppendEncode(nil, packed.Bytes())
-}
-
 // Decode reads what Encode wrote. Its errors are ErrCorrupt.
 func Decode(data []byte) (Log, error) {
-	var l Log
-	expanded, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(data)))
-	if err == nil {
-		err = json.NewDecoder(io.LimitReader(expanded, maxExpanded)).Decode(&l)
-	}
+	l, err := packed.FromText[Log](data, maxExpanded)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
 	}
@@ -191,5 +170,5 @@ func Sanctioned(ctx context.Context, r store.Getter, key string, heldRevision ui
 
 // Tombstone returns the write that replaces the log of key with one that records only the deletion of that revision.
 func Tombstone(key string, revision uint64) store.Op {
-	return store.Op{Key: keys.History(key), Value: new(Encoder).encode(Log{}.Add(Version{Action: Delete, Deleted: revision}))}
+	return store.Op{Key: keys.History(key), Value: new(packed.Packer[Log]).Text(Log{}.Add(Version{Action: Delete, Deleted: revision}))}
 }

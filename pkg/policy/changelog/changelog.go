@@ -5,20 +5,16 @@
 package changelog
 
 import (
-	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/netreap/netreap/pkg/history"
+	"github.com/netreap/netreap/pkg/internal/packed"
 	"github.com/netreap/netreap/pkg/store"
 )
 
@@ -119,33 +115,20 @@ func (r Ring) Append(ctx context.Context, e Entry) (Entry, error) {
 		}
 	}
 	const roomForKey = 1 << 10
-	value := encode(e)
-	for limit := min(mostBytes, r.Store.Limits().Bytes-roomForKey); len(value) > limit && len(e.Policies) > 0; value = encode(e) {
+	var packer packed.Packer[Entry]
+	value := packer.Text(e)
+	for limit := min(mostBytes, r.Store.Limits().Bytes-roomForKey); len(value) > limit && len(e.Policies) > 0; value = packer.Text(e) {
 		keep := len(e.Policies) * 3 / 4
 		e.Policies, e.More = e.Policies[:keep], e.More+len(e.Policies)-keep
 	}
 	return e, r.Store.Commit(ctx, nil, []store.Op{{Key: r.key(e.Number), Value: value}})
 }
 
-func encode(e Entry) []byte {
-	var packed bytes.Buffer
-	compressor := gzip.NewWriter(&packed)
-	// An Entry always marshals, and a buffer takes every write.
-	_ = json.NewEncoder(compressor).Encode(e)
-	_ = compressor.Close()
-	return base64.StdEncoding.AppendEncode(nil, packed.Bytes())
-}
-
 // Read returns the entries, the oldest first. One that is unreadable is an error, which comes with the others.
 func (r Ring) Read(ctx context.Context) (entries []Entry, err error) {
 	stored, _, err := r.Store.List(ctx, r.Folder+"at-")
 	for _, one := range stored {
-		var e Entry
-		expanded, fault := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(one.Value)))
-		if fault == nil {
-			fault = json.NewDecoder(io.LimitReader(expanded, mostExpanded)).Decode(&e)
-		}
-		if fault != nil {
+		if e, fault := packed.FromText[Entry](one.Value, mostExpanded); fault != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w: %w", one.Key, history.ErrCorrupt, fault))
 		} else {
 			entries = append(entries, e)

@@ -1,17 +1,13 @@
 package rollout
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/netreap/netreap/pkg/internal/packed"
 	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/ledger"
 	"github.com/netreap/netreap/pkg/overview"
@@ -42,22 +38,11 @@ type Answer struct {
 }
 
 // Encode gives the value to store.
-func (a Answer) Encode() []byte {
-	var packed bytes.Buffer
-	compressor := gzip.NewWriter(&packed)
-	// An Answer always marshals, and a buffer takes every write.
-	_ = json.NewEncoder(compressor).Encode(a)
-	_ = compressor.Close()
-	return base64.StdEncoding.AppendEncode(nil, packed.Bytes())
-}
+func (a Answer) Encode() []byte { return new(packed.Packer[Answer]).Text(a) }
 
-func decodeAnswer(value []byte) (a Answer, err error) {
+func decodeAnswer(value []byte) (Answer, error) {
 	const mostExpanded = 16 << 20
-	expanded, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(value)))
-	if err == nil {
-		err = json.NewDecoder(io.LimitReader(expanded, mostExpanded)).Decode(&a)
-	}
-	return a, err
+	return packed.FromText[Answer](value, mostExpanded)
 }
 
 // Answerer is the leader's side. It is not safe for concurrent use.
