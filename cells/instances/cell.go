@@ -5,7 +5,6 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cilium/hive/cell"
 	"github.com/cilium/hive/job"
@@ -57,8 +56,6 @@ type Instances struct {
 	checks    latest.Value[map[local.Checker]local.Results]
 	checksMu  sync.Mutex
 	published latest.Value[local.Instances]
-
-	nomadFailing, consulFailing atomic.Bool
 }
 
 func newInstances(in params) *Instances {

@@ -59,7 +59,7 @@ func (n *Instances) followNomadChecks(ctx context.Context, health cell.Health) e
 	}
 	var running sync.WaitGroup
 	defer running.Wait()
-	readers := map[string]reader{}
+	readers, reads := map[string]reader{}, outage{log: n.in.Log, health: health}
 	health.OK("Following")
 	for {
 		all, changed, err := n.allocations.Await(ctx)
@@ -76,7 +76,7 @@ func (n *Instances) followNomadChecks(ctx context.Context, health cell.Health) e
 			}
 			readCtx, stop := context.WithCancel(ctx)
 			readers[a.ID] = reader{a.ModifyIndex, stop}
-			running.Go(func() { n.readChecks(readCtx, a, health) })
+			running.Go(func() { n.readChecks(readCtx, a, reads.reader()) })
 		}
 		for id, r := range readers {
 			if !wanted[id] {
@@ -95,7 +95,8 @@ func (n *Instances) followNomadChecks(ctx context.Context, health cell.Health) e
 	}
 }
 
-func (n *Instances) readChecks(ctx context.Context, a nomad.Allocation, health cell.Health) {
+func (n *Instances) readChecks(ctx context.Context, a nomad.Allocation, note func(error)) {
+	defer note(nil)
 	var pace local.Pace
 	var backoff loop.Backoff
 	for wait := time.Duration(0); pause.For(ctx, wait); {
@@ -104,7 +105,7 @@ func (n *Instances) readChecks(ctx context.Context, a nomad.Allocation, health c
 		if ctx.Err() != nil {
 			return
 		}
-		if n.noteRead(false, err, health); err != nil {
+		if note(err); err != nil {
 			wait = backoff.Next()
 			continue
 		}
@@ -116,24 +117,10 @@ func (n *Instances) readChecks(ctx context.Context, a nomad.Allocation, health c
 	}
 }
 
-// noteRead reports when reads of checks begin to fail, and when they work again. They are too many to report each one.
-func (n *Instances) noteRead(inConsul bool, err error, health cell.Health) {
-	failing := &n.nomadFailing
-	if inConsul {
-		failing = &n.consulFailing
-	}
-	switch before := failing.Swap(err != nil); {
-	case err != nil && !before:
-		n.in.Log.Warn("Cannot read health checks, so instances keep their last health, and new ones get no connections", "error", err)
-		health.Degraded("Cannot read health checks", err)
-	case err == nil && before:
-		health.OK("Following")
-	}
-}
-
 // followConsulChecks asks the Consul agent at CONSUL_HTTP_ADDR, while some allocation has checks there.
 func (n *Instances) followConsulChecks(ctx context.Context, health cell.Health) error {
 	health.OK("Following")
+	note := (&outage{log: n.in.Log, health: health}).reader()
 	client := sync.OnceValues(func() (*consul.Client, error) { return consul.NewClient(consul.DefaultConfig()) })
 	for {
 		all, changed, err := n.allocations.Await(ctx)
@@ -148,7 +135,7 @@ func (n *Instances) followConsulChecks(ctx context.Context, health cell.Health) 
 				found, err = readConsul(ctx, client, allocations)
 				next = time.After(consulInterval)
 			}
-			if n.noteRead(true, err, health); err == nil {
+			if note(err); err == nil {
 				n.setChecks(func(all map[local.Checker]local.Results) {
 					maps.DeleteFunc(all, func(c local.Checker, _ local.Results) bool { return c.Consul })
 					maps.Copy(all, found)
