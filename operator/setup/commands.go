@@ -31,9 +31,12 @@ func Commands() []*cobra.Command {
 	return []*cobra.Command{servers, joinCommand(), renewCommand()}
 }
 
-func authorDir() enrol.Machine {
-	dir, _ := os.UserConfigDir() // With no home, the path is relative to the working directory.
-	return enrol.Machine(filepath.Join(dir, "netreap"))
+func authorDir() (enrol.Machine, error) {
+	dir, err := os.UserConfigDir()
+	if err != nil {
+		return "", cli.Usagef("give --dir, since there is no folder for an author's files: %w", err)
+	}
+	return enrol.Machine(filepath.Join(dir, "netreap")), nil
 }
 
 // DefaultConfig is the config file that a join has left for a command, or empty. It renews an author's certificate if that is due.
@@ -48,12 +51,12 @@ func DefaultConfig(cmd *cobra.Command) string {
 		client = enrol.ClientDir.Settings()
 	}
 	isOffline := cmd.Flags().Lookup("offline") != nil && (cmd.Flags().Changed("offline") || cmd.Flags().Changed("file"))
-	switch author := authorDir(); {
+	switch author, noHome := authorDir(); {
 	case !top.HasParent(), slices.Contains([]string{"doctor", "config", "tables"}, top.Name()), top.Name() == "status" && client != "":
 		return client
 	case cmd.Flags().Lookup("kvstore") == nil, cmd.Flags().Changed("kvstore"), isOffline, os.Getenv("NETREAP_KVSTORE") != "":
 		return ""
-	case hasSettings(author):
+	case noHome == nil && hasSettings(author):
 		if certificate, err := author.Certificate(); err == nil && pki.Due(certificate) {
 			if _, err := author.Refresh(cmd.Context()); err != nil {
 				cmd.PrintErrln("warning: your certificate was not renewed:", cli.Text(err.Error()))
@@ -115,10 +118,7 @@ func addressAndToken(_ *cobra.Command, args []string) error {
 
 // ownAddress is the source address from which this machine would reach a host. It sends no packet.
 func ownAddress(host string) (string, error) {
-	if bare, _, err := net.SplitHostPort(host); err == nil {
-		host = bare
-	}
-	conn, err := net.Dial("udp", net.JoinHostPort(host, enrol.Port))
+	conn, err := net.Dial("udp", net.JoinHostPort(enrol.Host(host), enrol.Port))
 	if err != nil {
 		return "", cli.Usagef("give --address, since this machine's own is not clear: %w", err)
 	}

@@ -99,7 +99,9 @@ func (j *joining) preview() (answer enrol.Answer, err error) {
 	case j.Role == enrol.Client, j.Role == "" && enrol.ClientDir.Pin() != "":
 		j.machine = enrol.ClientDir
 	default:
-		j.machine = authorDir()
+		if j.machine, err = authorDir(); err != nil {
+			return answer, err
+		}
 	}
 	switch pin := j.machine.Pin(); {
 	case pin == "" && j.Role == "":

@@ -31,7 +31,10 @@ func renewCommand() *cobra.Command {
 		machine := enrol.Machine(*dir)
 		if *dir == "" {
 			if machine = enrol.ClientDir; machine.Pin() == "" {
-				machine = authorDir()
+				var err error
+				if machine, err = authorDir(); err != nil {
+					return err
+				}
 			}
 		}
 		if *follow {

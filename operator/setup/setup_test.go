@@ -91,3 +91,18 @@ func TestAJoinFromATokenFileAndAgainWithNone(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, output, "1 of 1")
 }
+
+func TestAnAddressMayHaveBracketsOrAPort(t *testing.T) {
+	for _, address := range []string{"127.0.0.1", "127.0.0.1:2382", "[127.0.0.1]"} {
+		own, err := ownAddress(address)
+		require.NoError(t, err, address)
+		assert.Equal(t, "127.0.0.1", own)
+	}
+}
+
+func TestWithNoHomeAnAuthorsFilesAreNotInTheWorkingDirectory(t *testing.T) {
+	t.Setenv("HOME", "")
+	t.Setenv("XDG_CONFIG_HOME", "")
+	_, err := authorDir()
+	assert.ErrorContains(t, err, "give --dir")
+}

@@ -44,7 +44,7 @@ func (d Dir) IsMember(ctx context.Context, address string) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	client, err := d.connect(ctx, enrol.URLs(enrol.ClientPort, address)...)
+	client, err := d.connect(ctx, enrol.URLs(enrol.ClientPort, enrol.Host(address))...)
 	if err != nil {
 		return false
 	}

@@ -237,6 +237,7 @@ func TestMembersComeAndGoAndClientsFollow(t *testing.T) {
 	second, _ := join("second", m.Address)
 	third, admin := join("third", second.Address)
 	assert.True(t, third.dir.IsMember(t.Context(), m.Address))
+	assert.True(t, third.dir.IsMember(t.Context(), m.Address+":"+enrol.Port))
 	eventually(t, func(c *assert.CollectT) { assert.Len(c, author.Endpoints(), 3) })
 	_, err := machine.Refresh(t.Context())
 	require.NoError(t, err)

@@ -112,7 +112,7 @@ func (a Asker) Ask(ctx context.Context, servers []string, path string, request R
 	failures := []error{errors.New("no server has answered")}
 	for _, server := range servers {
 		if _, _, err := net.SplitHostPort(server); err != nil {
-			server = net.JoinHostPort(strings.Trim(server, "[]"), Port)
+			server = net.JoinHostPort(Host(server), Port)
 		}
 		answer, err = post(ctx, client, "https://"+server+path, body)
 		if _, refused := errors.AsType[Refusal](err); refused || err == nil {
@@ -151,6 +151,14 @@ func URLs(port string, hosts ...string) (urls []string) {
 		urls = append(urls, "https://"+net.JoinHostPort(host, port))
 	}
 	return urls
+}
+
+// Host is a server's address as a user gives it, less any port and the brackets of an IPv6 address.
+func Host(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		return host
+	}
+	return strings.Trim(address, "[]")
 }
 
 // EtcdConfig is the text of the file by which an agent, an operator or a command reaches the servers.
