@@ -67,9 +67,9 @@ func (f *Flows) readSockets(ctx context.Context) error {
 	if len(local) == 0 {
 		return nil
 	}
-	connections, found, err := sockets.Read(f.in.Config.HostProc, local)
-	if err != nil || len(found) == 0 {
-		return errNoNamespace
+	connections, err := connectionsIn(f.in.Config.HostProc, local)
+	if err != nil {
+		return err
 	}
 	sightings, addresses := f.sightingsOf(connections), map[netip.Addr]bool{}
 	if len(sightings) == 0 {
@@ -93,6 +93,18 @@ func (f *Flows) readSockets(ctx context.Context) error {
 		f.see(s)
 	}
 	return nil
+}
+
+// connectionsIn reads the open connections of the workloads at those addresses. Its errors are errNoNamespace.
+func connectionsIn(proc string, addresses map[netip.Addr]bool) ([]sockets.Connection, error) {
+	connections, found, err := sockets.Read(proc, addresses)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", errNoNamespace, err)
+	case len(found) == 0:
+		return nil, errNoNamespace
+	}
+	return connections, nil
 }
 
 // sightingsOf gives the connections as policies see them. One to a service's address may be to any of its instances.

@@ -23,12 +23,12 @@ func (s *Survey) advise(ctx context.Context, policies *Policies, p catalog.Plan,
 		if stores, _, err := s.Stores(ctx); err == nil {
 			stored, errStored := s.storedIn(ctx, stores)
 			planned, errPlanned := s.plannedRules(stores.Cluster, policies, p)
-			for _, one := range stored.List {
-				if _, replaced := planned[one.Name]; !replaced {
-					rules = append(rules, one.Rules...)
-				}
-			}
 			if errStored == nil && errPlanned == nil {
+				for _, one := range stored.List {
+					if _, replaced := planned[one.Name]; !replaced {
+						rules = append(rules, one.Rules...)
+					}
+				}
 				return rules
 			}
 		}

@@ -52,7 +52,7 @@ netreap's files are safe to start on.`,
 			cmd.PrintErrf("warning: %s; it was set aside, and its policies are not enforced until the operator has read the store\n", cli.Text(damage))
 		}
 		for _, id := range slices.Sorted(maps.Keys(result.Narrowed)) {
-			cmd.PrintErrf("warning: policy %s is narrowed: %s\n", cli.Text(id), result.Narrowed[id])
+			cmd.PrintErrf("warning: policy %s is narrowed: %s\n", cli.Text(id), cli.Text(result.Narrowed[id]))
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s: ready for agent 1.%d, %s, %s written\n",
 			cli.Text(*path), agent.Minor, count(result.Policies, "policy", "policies"), count(result.Written, "file", "files"))

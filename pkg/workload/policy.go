@@ -55,10 +55,14 @@ func (j Job) OwnPolicy(group string) (own OwnPolicy, has bool, err error) {
 		return own, true, fmt.Errorf("%w: whoever dispatches the job could replace it, so take it out of the parameterized block", ErrBadPolicy)
 	}
 	for _, meta := range []map[string]string{g.Meta, j.Meta} {
+		var misspelt []string
 		for key := range meta {
 			if !isPolicyKey(key) && looksLikePolicyKey(key) {
-				return own, true, fmt.Errorf("%w: it is spelt %q, which would leave the job open; write %s or %s", ErrBadPolicy, key, MetaPolicy, MetaPlainPolicy)
+				misspelt = append(misspelt, key)
 			}
+		}
+		if len(misspelt) > 0 {
+			return own, true, fmt.Errorf("%w: it is spelt %q, which would leave the job open; write %s or %s", ErrBadPolicy, slices.Min(misspelt), MetaPolicy, MetaPlainPolicy)
 		}
 	}
 	for i, meta := range []map[string]string{g.Meta, j.Meta} {

@@ -108,7 +108,7 @@ func (e *estate) testRemovals(t *testing.T, doomed lab.Alloc) {
 			return lab.NomadURL, e.NomadToken
 		}},
 		{"no-leader", "No cluster leader", func(t *testing.T) (string, string) { return e.otherNomad(t, 3), "" }},
-		{"forbidden", "403", func(*testing.T) (string, string) { return lab.NomadURL, "00000000-0000-4000-8000-000000000000" }},
+		{"forbidden", "response code: 403", func(*testing.T) (string, string) { return lab.NomadURL, "00000000-0000-4000-8000-000000000000" }},
 		{"empty", "lost its state", func(t *testing.T) (string, string) { return e.otherNomad(t, 1), "" }},
 	} {
 		t.Run(fault.name, func(t *testing.T) {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,7 +54,9 @@ func TestServer(t *testing.T) {
 		t.Run("again", s.testJoinAgain)
 		t.Run("one server is replaced", s.testReplace)
 		t.Run("all servers are restored", s.testRestore)
-		soak, _ := time.ParseDuration(os.Getenv("NETREAP_E2E_SOAK")) // With none, the certificates still end once.
+		soak, err := time.ParseDuration(cmp.Or(os.Getenv("NETREAP_E2E_SOAK"), "0s"))
+		require.NoError(t, err, "NETREAP_E2E_SOAK")
+		// In two minutes the certificates end once.
 		for time.Since(began) < max(soak, 2*time.Minute) {
 			require.NoError(t, s.change(t))
 			time.Sleep(5 * time.Second)

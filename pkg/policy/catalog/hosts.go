@@ -33,4 +33,7 @@ func (p *Policies) HostRules(ctx context.Context, plan Plan) (before, after lock
 }
 
 // mayHaveHostRules is like policy.MayHaveHostRules, for a value as a user stored it, which may be YAML.
-func mayHaveHostRules(value []byte) bool { return bytes.Contains(value, []byte("nodeSelector")) }
+// A legacy value may spell its fields in any case.
+func mayHaveHostRules(value []byte) bool {
+	return bytes.Contains(bytes.ToLower(value), []byte("nodeselector"))
+}

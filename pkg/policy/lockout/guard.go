@@ -1,7 +1,6 @@
 package lockout
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -128,7 +127,10 @@ func (g *Guard) move(ctx context.Context, wanted Set) error {
 		return nil
 	}
 	// The trial is noted first, so that the next operator goes on with it.
-	trial := cmp.Or(g.memory.Trial, &Doubt{g.enforced, without(names(site.Needs), g.node.Silent(ctx, site.Needs))})
+	trial := g.memory.Trial
+	if trial == nil {
+		trial = &Doubt{g.enforced, without(names(site.Needs), g.node.Silent(ctx, site.Needs))}
+	}
 	if err := g.remember(ctx, func(m *Memory) { m.Trial = trial }); err != nil {
 		return err
 	}

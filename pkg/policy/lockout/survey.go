@@ -102,7 +102,7 @@ func (s *survey) service(ctx context.Context, service Service) {
 	}
 	// The other nodes must be able to reach a server on this one. If they were cut
 	// off, they could not even learn that the policy was deleted.
-	for _, port := range slices.Compact(clientPorts) {
+	for _, port := range slices.Compact(slices.Sorted(slices.Values(clientPorts))) {
 		node := Way{Connection: policy.Connection{Labels: []string{policy.LabelRemoteNode}, ByCIDR: s.CIDRsMatchNodes(), Protocol: "TCP"}}
 		s.add("the other nodes, which reach "+service.Name+" on this one at port "+strconv.Itoa(int(port)), inbound([]Way{node}, []uint16{port}))
 	}

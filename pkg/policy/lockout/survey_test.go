@@ -59,6 +59,10 @@ func TestSurvey(t *testing.T) {
 			"the other servers of it, which connect to this one (from 192.0.2.12 to TCP port 2380)",
 			"the other nodes, which reach it on this one at port 2379 (TCP port 2379)",
 		}},
+		"a port that is both an entrance and a member's": {Service{Entrances: []string{"192.0.2.11:2379", "192.0.2.11:2479"}, Members: members("192.0.2.11:2379"), Relayed: true}, []string{
+			"the other nodes, which reach it on this one at port 2379 (TCP port 2379)",
+			"the other nodes, which reach it on this one at port 2479 (TCP port 2479)",
+		}},
 	} {
 		c.service.Name = "it"
 		needs, _ := Survey(t.Context(), network{}, []Service{c.service}, Known{})
