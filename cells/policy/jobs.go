@@ -24,6 +24,9 @@ func (o *ownRules) publishJobs(ctx context.Context, stores kvstore.Connection, h
 	}
 	defer lease.Close()
 	folder, published := stores.Cluster.JobPolicies()+stores.NodeName+"/", map[string][]byte{}
+	// One ticker serves all turns of the loop, since every round of the deliverer starts a new turn.
+	recheck := time.NewTicker(time.Minute)
+	defer recheck.Stop()
 	for {
 		held, _, changed := o.delivered.Get()
 		records := o.records()
@@ -54,7 +57,10 @@ func (o *ownRules) publishJobs(ctx context.Context, stores kvstore.Connection, h
 		health.OK(fmt.Sprintf("%d policies", len(published)))
 		select {
 		case <-changed:
-		case <-time.After(time.Minute):
+		case <-recheck.C:
+			if len(published) == 0 {
+				continue
+			}
 			// A restore or a wipe may have taken them.
 			if stored, _, err := stores.KV.List(ctx, folder); err == nil && len(stored) < len(published) {
 				clear(published)
