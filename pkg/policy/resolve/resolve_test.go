@@ -161,6 +161,33 @@ func TestKeptRulesStayUntilTheSourcesAreRead(t *testing.T) {
 	require.True(t, memory.Equal(w.memory))
 }
 
+func TestInsteadHasTheEnforcedRulesThatFit(t *testing.T) {
+	// Each ID below takes one byte of the room too.
+	const room = report.MaxInsteadBytes
+	for name, c := range map[string]struct {
+		// sizes has the length of each enforced policy's rules.
+		sizes          map[string]int
+		troubled, want []string
+	}{
+		"no policy is troubled":       {map[string]int{"a": 10}, nil, nil},
+		"only the troubled ones":      {map[string]int{"a": 10, "b": 20, "c": 30}, []string{"a", "c"}, []string{"a", "c"}},
+		"one with nothing in force":   {nil, []string{"a"}, nil},
+		"an exact fit":                {map[string]int{"a": 10, "b": room - 12}, []string{"a", "b"}, []string{"a", "b"}},
+		"one byte over, taken by ID":  {map[string]int{"a": 10, "b": room - 11}, []string{"b", "a"}, []string{"a"}},
+		"a large one blocks no other": {map[string]int{"a": room, "b": 10}, []string{"a", "b"}, []string{"b"}},
+	} {
+		w := play()
+		for id, size := range c.sizes {
+			w.enforced[id] = policy.Record{ID: id, Rules: []byte(strings.Repeat(id, size))}
+		}
+		got := Instead(c.troubled, w.node())
+		require.Equal(t, c.want, slices.Sorted(maps.Keys(got)), name)
+		for id, rules := range got {
+			require.EqualValues(t, w.enforced[id].Rules, rules, name)
+		}
+	}
+}
+
 func TestWhichStepsGetAnOverlap(t *testing.T) {
 	entry := func(section, port string) string {
 		if port != "" {
