@@ -25,7 +25,8 @@ type checkOpener struct {
 	mu sync.Mutex
 	// held are the rules that the sink has, or nil.
 	held []byte
-	// stored follows the other policies, on an agent where a rule for an open workload would close it.
+	// stored tells which workloads the other policies close. It is set only for an agent on which
+	// any rule closes the workload that it selects, so that an open workload must get no rule for its checks.
 	stored *capacity.Counter
 }
 
@@ -67,7 +68,7 @@ func (o *checkOpener) records() []policy.Record {
 
 func (o *checkOpener) Apply(ctx context.Context, step policy.Step, full bool) error {
 	if o.stored != nil && !o.p.workloads.known() {
-		// A change that opens a workload must take its rule along.
+		// A change that opens a workload must remove its rule for checks in the same step, so the workloads must be known.
 		o.p.listEndpoints(ctx)
 	}
 	o.mu.Lock()
@@ -86,7 +87,7 @@ func (o *checkOpener) Apply(ctx context.Context, step policy.Step, full bool) er
 	return err
 }
 
-// wanted needs the lock.
+// wanted returns the rules that the policy should have now, or nil for none. The caller holds the lock.
 func (o *checkOpener) wanted() []byte {
 	if !o.p.Config.AllowChecks {
 		return nil
@@ -107,7 +108,7 @@ func (o *checkOpener) wanted() []byte {
 	return nil
 }
 
-// watch follows the allocations that come, go or change their checks. It asks nobody anything.
+// watch asks for a step when allocations come, go or change their checks. It makes no requests.
 func (o *checkOpener) watch(ctx context.Context) error {
 	for o.p.Config.AllowChecks && pause.For(ctx, reviewInterval) {
 		o.mu.Lock()

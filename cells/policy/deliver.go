@@ -19,7 +19,7 @@ import (
 	"github.com/netreap/netreap/pkg/policy/sink"
 )
 
-// recheckInterval is how soon a change to the directory is undone that leaves the agent's revision alone.
+// recheckInterval is how often the sink looks for others' changes that do not show in the agent's revision.
 const recheckInterval = 20 * time.Second
 
 // deliverer follows the accepted policies, and has the sink enforce them. It knows no source.
@@ -134,7 +134,7 @@ func (d *deliverer) changed(txn statedb.ReadTxn) (ids []string) {
 		return nil
 	}
 	d.revision = revision
-	// A commit can be read a moment before the iterator hears of it, and would then seem to have changed nothing.
+	// A commit is visible a moment before the iterator is told of it. Without this wait, it would seem to have changed nothing.
 	_, heard := d.changes.Next(txn)
 	<-heard
 	changes, _ := d.changes.Next(txn)
@@ -150,9 +150,7 @@ func (d *deliverer) changed(txn statedb.ReadTxn) (ids []string) {
 func (d *deliverer) apply(ctx context.Context, view view, changed []string) error {
 	var stuck error
 	if len(d.failed) > 0 {
-		all := slices.Concat(d.failed, changed)
-		slices.Sort(all)
-		all = slices.Compact(all)
+		all := union(d.failed, changed)
 		disjoint := len(all) == len(d.failed)+len(changed)
 		if stuck = d.stepper.step(ctx, view, all); stuck == nil {
 			d.failed = nil
@@ -169,6 +167,13 @@ func (d *deliverer) apply(ctx context.Context, view view, changed []string) erro
 		d.failed = append(d.failed, changed...)
 	}
 	return cmp.Or(stuck, err)
+}
+
+// union returns the IDs that are in either list, sorted and each once.
+func union(a, b []string) []string {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // releaseConfirmed lets go of the kept rules that `netreap confirm` has released.
@@ -190,7 +195,7 @@ func (d *deliverer) judgeKept(view view, ids []string) (released []string) {
 		items[i] = guard.Item{Name: id, Version: view.Enforced(id).Revision}
 	}
 	total := d.tables.enforced.NumObjects(d.tables.db.ReadTxn())
-	// A guard judges nothing at first sight, and these need no second look.
+	// A guard acts on an item only when it sees it for the second time. These need no grace period, so it is asked twice.
 	d.keptRules.Judge(time.Now(), items, total)
 	for _, item := range d.keptRules.Judge(time.Now(), items, total) {
 		released = append(released, item.Name)
@@ -199,7 +204,7 @@ func (d *deliverer) judgeKept(view view, ids []string) (released []string) {
 	return released
 }
 
-// announce hands the sink's state to the verifier. applied says that this state is the view's.
+// announce hands the sink's state to the verifier. applied says that the sink has taken all that is in view.
 func (d *deliverer) announce(view view, at time.Time, applied bool) sink.Receipt {
 	problems, held := d.stepper.problems(view)
 	if view.full {

@@ -10,14 +10,14 @@ const (
 	headroomSize = 32 << 20
 	// bulk is the fewest changed policies that count as a load.
 	bulk = 500
-	// huge is the fewest with which the heap is large enough by itself, and near the task's limit.
+	// huge is the fewest policies that get no headroom: their heap is large already, and near the task's memory limit.
 	huge = 15000
 )
 
 // headroom slows the garbage collector down during a load, which makes far
-// more garbage than the small heap that it starts from. The collector counts it
-// as live, but never scans it. Unlike a higher GOGC, it adds the
-// same to a large heap as to a small one.
+// more garbage than the small heap that it starts from. It is a block of unused
+// memory, which the collector counts as live but never scans. Unlike a higher
+// GOGC, it adds the same to a large heap as to a small one.
 type headroom struct {
 	ballast atomic.Pointer[[headroomSize]byte]
 }

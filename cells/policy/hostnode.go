@@ -20,7 +20,7 @@ import (
 	"github.com/netreap/netreap/pkg/store/consul"
 )
 
-// hostNode is the real node behind a lockout.Guard, but for the delivery of rules.
+// hostNode implements lockout.Node for the real node, except for Enforce, which hosts adds.
 type hostNode struct {
 	*Policies
 	sink     sink.Sink
@@ -33,7 +33,7 @@ type hostNode struct {
 	saved    hostNote
 }
 
-// hostNote is what an operator that starts on a node that is cut off must know.
+// hostNote is kept on disk, for an operator that starts while host rules cut the node off.
 type hostNote struct {
 	lockout.Memory
 	lockout.Known

@@ -25,7 +25,7 @@ type hosts struct {
 
 	// wanted is the host rules that resolve has asked for.
 	wanted lockout.Set
-	// held are the versions that it has asked for and the agent lacks. One with no Rules is a deletion.
+	// held are the versions that resolve has asked for and the guard holds back. One with no Rules is a deletion.
 	held map[string]policy.Record
 	// pending is the step at hand, until the agent has been given it.
 	pending *pendingStep
@@ -45,7 +45,7 @@ func newHosts(s *stepper, run agent.Run, stores kvstore.Connection) *hosts {
 	}
 	h := &hosts{
 		hostNode: newHostNode(s.Policies, s.sink, run, stores), deliver: s.deliver, wanted: lockout.Set{}, held: map[string]policy.Record{},
-		inForce: s.tables.view(s.tables.db.ReadTxn()).Enforced,
+		inForce: s.tables.record,
 	}
 	for row := range s.tables.enforced.All(s.tables.db.ReadTxn()) {
 		h.wanted.Put(row.ID, row.Rules)

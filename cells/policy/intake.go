@@ -76,7 +76,7 @@ func (in *intake) run(ctx context.Context, updates <-chan update, health cell.He
 			in.take(<-updates)
 		}
 
-		// The removals are looked at first, so that a change's deletions are published together with its edits.
+		// Removals are reviewed before publishing, so that a change's deletions are published together with its edits.
 		now := time.Now()
 		pause, err := in.remover.review(ctx, now)
 		if ctx.Err() != nil {

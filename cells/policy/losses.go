@@ -16,7 +16,7 @@ import (
 // noteLosses follows an update that the ledger has taken, and returns the keys of the policies that went in it.
 func (r *remover) noteLosses(sourceName string, update store.Update, changes []ledger.Change) (keys []string) {
 	maps.DeleteFunc(r.losses, func(id string, _ *removal.Loss) bool { return r.ledger.Stored(id) })
-	// What is left of the policies that the node had. After a new list, others may have taken their place.
+	// left counts the node's earlier policies that the source still has. Those that are new in a full list do not count.
 	left := r.ledger.Reading(sourceName).Stored
 	for _, c := range changes {
 		if update.Full && c.Record != nil && c.Replaced == nil {

@@ -39,9 +39,9 @@ type mapGuard struct {
 	mu      sync.Mutex
 	counter *capacity.Counter
 	peers   clusterIdentities
-	// resumed says that delivered has been made of the rules that Open found.
+	// resumed says that the Isolation in delivered has been rebuilt from the rules that Open found.
 	resumed bool
-	// ending are the faults of the workloads that were let go, until their endpoints have followed.
+	// ending are the faults of workloads that are no longer isolated. They stay until the endpoints enforce that.
 	ending []report.Fault
 	// overflowed are the labels of the workloads whose maps the agent keeps failing to write.
 	overflowed [][]string
@@ -110,7 +110,8 @@ func (g *mapGuard) Apply(ctx context.Context, step policy.Step, full bool) error
 	return nil
 }
 
-// decide needs the lock. It asks the agent nothing while every map has room, so that a change is not delayed.
+// decide returns the isolation that the node should have now. The caller holds the lock.
+// It asks the agent nothing while every map has room, so that a change is not delayed.
 func (g *mapGuard) decide(ctx context.Context, policiesChanged bool) deliveredIsolation {
 	held, _, _ := g.delivered.Get()
 	running, expected := g.p.workloads.labels()
@@ -126,9 +127,10 @@ func (g *mapGuard) decide(ctx context.Context, policiesChanged bool) deliveredIs
 		return capacity.Resume(rules, node).Next(node)
 	}
 	next := deliveredIsolation{Isolation: judge(), loaded: held.loaded}
-	// The list is kept fresh only while some workload here has peers by labels, so the first such one meets an old list.
+	// The list of identities is refreshed only while some workload here selects peers by labels,
+	// so it is out of date when the first such workload appears.
 	if next.ByLabels && (next.Crowded || time.Since(g.peers.asked) > 2*longestListPause) {
-		// Nobody is cut off on the strength of an old list, however long a new one takes.
+		// No workload is isolated because of an old list, however long a new one takes to get.
 		if g.peers.olderThan(freshIfCrowded) || (next.Exceeds(held.Isolation) && time.Since(g.peers.asked) >= freshIfCrowded) {
 			g.takeIdentities(g.listIdentities(ctx))
 		}
@@ -142,7 +144,7 @@ func (g *mapGuard) decide(ctx context.Context, policiesChanged bool) deliveredIs
 	return next
 }
 
-// commit needs the lock.
+// commit records next as delivered, and reports its faults. The caller holds the lock.
 func (g *mapGuard) commit(next deliveredIsolation) {
 	held, _, _ := g.delivered.Get()
 	faults := next.Faults()
@@ -153,7 +155,7 @@ func (g *mapGuard) commit(next deliveredIsolation) {
 	g.p.Report.SetFaults(checkMaps, slices.Concat(faults, g.ending)...)
 }
 
-// Receipt also ends the faults of workloads that were let go, once their packets pass again.
+// Receipt also ends the faults of workloads that are no longer isolated, once their packets pass again.
 func (g *mapGuard) Receipt() sink.Receipt {
 	g.mu.Lock()
 	ending := slices.Clone(g.ending)

@@ -21,7 +21,7 @@ const (
 )
 
 const (
-	// reviewInterval is the pause between two reviews, most of which ask nobody anything.
+	// reviewInterval is the pause between two reviews, most of which make no request.
 	reviewInterval = time.Second
 	// While a workload is isolated, the kvstore is read within unusedSpread, and then after unusedInterval or up to
 	// twice that. One rule can fill maps on all nodes at once, and the read is of the whole cluster's identities.
@@ -103,7 +103,7 @@ func (g *mapGuard) listIdentities(ctx context.Context) identityList {
 	return list
 }
 
-// takeIdentities needs the lock. After a failure, the last list counts.
+// takeIdentities stores a new list, and keeps the last one if the request failed. The caller holds the lock.
 func (g *mapGuard) takeIdentities(list identityList) {
 	if list.asked.Before(g.peers.asked) {
 		return
@@ -123,7 +123,7 @@ func (g *mapGuard) takeIdentities(list identityList) {
 	g.counter.SetIdentities(all)
 }
 
-// readUnused serves only a fault's text, which does without if the kvstore is away.
+// readUnused finds the identities that nothing uses. Only a fault's text needs them, so a failure is ignored.
 func (g *mapGuard) readUnused(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
 	defer cancel()

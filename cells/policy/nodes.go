@@ -26,7 +26,7 @@ type nodeSelectors struct {
 	p *Policies
 	// note has the last labels, for an operator that starts while Nomad is away.
 	note policydir.Note[[]string]
-	// node is set once Nomad has answered. wanted is closed at the first need.
+	// node is set once Nomad has answered. want closes wanted when a policy first needs the node's labels.
 	node   latest.Value[workload.Node]
 	wanted chan struct{}
 	want   func()
@@ -90,11 +90,12 @@ func (n *nodeSelectors) follow(ctx context.Context, due chan<- struct{}) error {
 	return nil
 }
 
-// resolve returns the view with each accepted policy as it is for this node, and adds to changed those for which new labels count.
+// resolve returns the view with each accepted policy's nodeSelectors decided for this node.
+// If the node's labels have changed, it adds the policies that depend on them to changed.
 func (n *nodeSelectors) resolve(ctx context.Context, v view, changed []string) (view, []string) {
 	also := func(ids []string) {
 		if len(ids) > 0 {
-			changed = slices.Compact(slices.Sorted(slices.Values(slices.Concat(changed, ids))))
+			changed = union(changed, ids)
 		}
 	}
 	also(n.unresolved)

@@ -69,7 +69,7 @@ func (o *ownRules) Open(ctx context.Context) (sink.Found, error) {
 	return found, nil
 }
 
-// withLabelled leaves the map that it is given as it is.
+// withLabelled returns the policies that name ports by label, as they are after step. It does not change before.
 func withLabelled(before map[string]policy.Rules, step policy.Step) map[string]policy.Rules {
 	after := map[string]policy.Rules{}
 	maps.Copy(after, before)
@@ -103,7 +103,7 @@ func (o *ownRules) Apply(ctx context.Context, step policy.Step, full bool) error
 	for {
 		held, _, _ := o.delivered.Get()
 		wanted, whole := o.wanted(labelled), step
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(held.rules)), maps.Keys(wanted))))) {
+		for _, id := range union(slices.Collect(maps.Keys(held.rules)), slices.Collect(maps.Keys(wanted))) {
 			whole = withOwn(whole, id, held.rules[id], wanted[id])
 		}
 		err := o.Sink.Apply(ctx, whole, full)
@@ -129,7 +129,8 @@ func (o *ownRules) takeRejections(err error) (news bool) {
 	return news
 }
 
-// wanted needs the lock. Until the endpoints are known, nothing goes.
+// wanted returns the rules that the node's own policies should have now, by ID.
+// It changes nothing until the endpoints are known. The caller holds the lock.
 func (o *ownRules) wanted(stored map[string]policy.Rules) map[string][]byte {
 	held, _, _ := o.delivered.Get()
 	if !o.p.workloads.known() {
@@ -165,8 +166,8 @@ func (o *ownRules) wanted(stored map[string]policy.Rules) map[string][]byte {
 	}
 	var step policy.Step
 	for _, own := range owned {
-		step.Set = append(step.Set, own.Record())
-		wanted[own.Record().ID] = own.Rules
+		record := own.Record()
+		step.Set, wanted[record.ID] = append(step.Set, record), record.Rules
 	}
 	var ports policy.Rules
 	all := withLabelled(stored, step)
@@ -174,7 +175,7 @@ func (o *ownRules) wanted(stored map[string]policy.Rules) map[string][]byte {
 		ports = append(ports, portlabels.Resolve(all[id], workloads, o.run.Features)...)
 	}
 	if unread {
-		// The ports of an allocation that Nomad has yet to show are in the rules that the node has.
+		// Some allocation has not been read from Nomad yet. The present rules may have its ports, so they all stay.
 		before, _ := policy.Decode(held.rules[portlabels.ID]) // With none, nothing is kept.
 		ports = append(ports, before.Without(ports)...)
 	}
@@ -184,7 +185,7 @@ func (o *ownRules) wanted(stored map[string]policy.Rules) map[string][]byte {
 	return wanted
 }
 
-// outdated asks for a step if the sink lacks what is wanted.
+// outdated says whether the sink lacks what is wanted, and if so asks for a step.
 func (o *ownRules) outdated() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -196,7 +197,7 @@ func (o *ownRules) outdated() bool {
 	return differs
 }
 
-// watch follows the allocations that come and go. It asks nobody anything.
+// watch asks for a step when allocations come or go. It makes no requests.
 func (o *ownRules) watch(ctx context.Context) error {
 	for pause.For(ctx, reviewInterval) {
 		o.outdated()

@@ -48,17 +48,17 @@ type Policies struct {
 	lag      lag
 	steps    steps
 	headroom headroom
-	// maps guards the policy maps of the workloads, and checks opens their checks' ports, for the newest run of the agent.
+	// maps guards the workloads' policy maps, and checks opens the ports of their health checks. Both belong to the newest run of the agent.
 	maps      latest.Value[*mapGuard]
 	checks    latest.Value[*checkOpener]
 	workloads workloads
 	// own adds the rules that depend on the tenants, for the newest run of the agent.
 	own     latest.Value[*ownRules]
 	tenants tenants
-	// mode is the agent's, at the last read-back.
+	// mode is the agent's enforcement mode at the last read-back.
 	mode latest.Value[agentapi.Mode]
 
-	// The rest outlives a run of the agent, so that its restart forgets nothing. Each has one user at a time.
+	// These outlive a run of the agent, so that its restart forgets nothing. Only one goroutine at a time uses each.
 	guard, keptRules *guard.Guard
 	witness          *removal.Witness
 	memory           resolve.Memory
@@ -108,7 +108,7 @@ func newPolicies(in params) (*Policies, error) {
 	return p, in.Config.validate()
 }
 
-// serve waits for the stores of one run of the agent.
+// serve waits for the connection to the stores that this run of the agent uses, and then runs the pipeline.
 func (p *Policies) serve(ctx context.Context, run agent.Run, health cell.Health) error {
 	p.Report.Update(withdrawDigests)
 	for {
@@ -127,8 +127,8 @@ func (p *Policies) serve(ctx context.Context, run agent.Run, health cell.Health)
 	}
 }
 
-// Ready says whether the running agent has confirmed a full set of policies, and has it still.
-// Otherwise labels would end an endpoint's default-deny and leave it open.
+// Ready says whether the running agent has confirmed a full set of policies, and still has it.
+// Until then the node gives no labels, which would end an endpoint's default-deny and leave it open.
 func (p *Policies) Ready() bool {
 	ready, _, _ := p.ready.Get()
 	return !ready.lost && p.Agent.Live(ready.run)

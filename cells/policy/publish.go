@@ -19,7 +19,7 @@ const longestRemovalWait = 10 * time.Second
 // longestFailureWait is how long a starting node tries to get the present policies before it gives labels under those that it has.
 const longestFailureWait = 5 * time.Second
 
-// publish brings the tables up to the ledger in one transaction, but for the changes that are still being written.
+// publish copies the ledger's changes to the tables in one transaction. It leaves out those that are still being written to the store.
 func (in *intake) publish(now time.Time) {
 	for _, id := range in.ledger.Touched() {
 		in.unpublished[id] = struct{}{}
@@ -37,6 +37,7 @@ func (in *intake) publish(now time.Time) {
 		row := in.acceptedRow(id, old)
 		switch {
 		case !published && (row == nil || row.Presence != resolve.Stored):
+			// The policy came and went before it had a row.
 		case in.holdsBack(cmp.Or(row, old), now):
 			waiting[id] = struct{}{}
 		case row == nil:
@@ -60,7 +61,7 @@ func (in *intake) holdsBack(row *acceptedRow, now time.Time) bool {
 	if !inUse {
 		return false
 	}
-	// A node with no earlier versions to keep cannot do better than take what a dead writer left.
+	// A node that never had a full set has no earlier versions to keep, so it takes what a dead writer left.
 	return s.gate.Busy(now) > 0 || (in.full && s.gate.Holds(row.Key))
 }
 
@@ -111,7 +112,8 @@ func (in *intake) sourceRow(s *source) sourceRow {
 	return row
 }
 
-// patience is how much longer labels wait for a source that fails at the start. A refusal would not pass so soon.
+// patience is how much longer labels wait for a source that fails at the start.
+// They do not wait if access is denied, since that is unlikely to change within seconds.
 func (in *intake) patience(s *source, now time.Time) time.Duration {
 	if s.failure == nil || errors.Is(s.failure, store.ErrDenied) {
 		return 0

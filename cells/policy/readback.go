@@ -22,7 +22,7 @@ const (
 	lookShare         = 50
 )
 
-// blindFor is how long an agent that listens may give no answer. It answers 429 when it is busy.
+// blindFor is how long a listening agent may fail to answer before that is a fault. A busy one answers 429 for a while.
 const blindFor = 7 * time.Second
 
 // The checks of the read-back, by which the report keeps their faults apart.
@@ -83,6 +83,7 @@ func (r *reader) look(ctx context.Context) ([]agent.Endpoint, error) {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case look.At.Before(r.looked):
+		// A newer look has been reported already.
 	case err == nil:
 		r.looked = look.At
 		r.workloads.see(look.At, look.Endpoints)

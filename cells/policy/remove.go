@@ -32,7 +32,6 @@ type remover struct {
 	ledger  *ledger.Ledger
 	sources map[string]*source
 	stores  kvstore.Connection
-	witness *removal.Witness
 	losses  map[string]*removal.Loss
 }
 
@@ -43,7 +42,7 @@ func newRemover(p *Policies, l *ledger.Ledger, sources map[string]*source, store
 			p.Log.Warn("Cannot tell which kvstore the policies came from", "error", err)
 		}
 	}
-	return &remover{Policies: p, ledger: l, sources: sources, stores: stores, witness: p.witness, losses: map[string]*removal.Loss{}}
+	return &remover{Policies: p, ledger: l, sources: sources, stores: stores, losses: map[string]*removal.Loss{}}
 }
 
 // review removes what may go, and says when to look again, or 0 for never.
@@ -150,13 +149,13 @@ func unreadable(s *source, err error) error {
 	return fmt.Errorf("no policy is removed while %s cannot be read: %w", s.Prefix, err)
 }
 
-// rememberStore takes the kvstore for the policies' own, once nothing is missing from it.
+// rememberStore notes the present kvstore as the one that the node's policies came from, once none is missing from it.
 func (r *remover) rememberStore(ctx context.Context) {
 	since, registered, _ := r.Report.Registered.Get()
 	if !registered || r.witness.Knows(since) || len(r.losses) > 0 || !r.ledger.Complete() {
 		return
 	}
-	// The watches may not have noticed yet that the store is a new one.
+	// The watches may not have noticed yet that the store is a new one, so one policy of each source is read directly.
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	checked := map[string]bool{}

@@ -17,7 +17,8 @@ import (
 	"github.com/netreap/netreap/pkg/report"
 )
 
-// run joins the parts for one run of the agent, since what is valid and how it is delivered depend on that.
+// run builds the pipeline anew for each run of the agent, because the agent's version and
+// settings decide which policies are valid and how they are delivered.
 //
 //	watch ─▶ intake ─▶ tables ─▶ deliverer ─▶ sink ─▶ agent ─▶ reader ─▶ verifier ─▶ report
 func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connection, health cell.Health) error {
@@ -40,13 +41,14 @@ func (p *Policies) run(ctx context.Context, run agent.Run, stores kvstore.Connec
 		}
 	}
 
-	// A restarted agent may have lost its rules, and then nothing comes before
-	// giving them back. At the first run, the sources are read meanwhile.
+	// A restarted agent may have lost its rules. Giving them back is urgent, so the watches
+	// start only afterwards. When the operator starts, they run while the sink is opened.
 	restarted := p.lastSink != nil
 	if !restarted {
 		p.headroom.reserve()
 		startWatches()
 	}
+	// Each of these wraps the sink before it, and adds the node's own policies to a step.
 	guarded := newMapGuard(p, run, stores, target)
 	opener := newCheckOpener(p, run.Features, guarded, guarded.due)
 	own := newOwnRules(p, run, opener, guarded.due)
@@ -101,9 +103,10 @@ func (p *Policies) sinkNode(run agent.Run, readBack *reader) sink.Node {
 	return node
 }
 
-// open comes before any update is judged, because a bad value falls back to the version that the node has.
+// open finds out which policies the node has, and retries until it knows.
+// Updates wait for that, because a bad value falls back to the version that the node has.
 func (p *Policies) open(ctx context.Context, target sink.Sink, sources []ledger.Source, health cell.Health) (found sink.Found, opened bool) {
-	// Open gives no error that ends the retries, other than the end of ctx.
+	// Only the end of ctx stops the retries, and opened is then false.
 	_ = loop.Retry(ctx, slog.New(slog.DiscardHandler), health, func(ctx context.Context, _ cell.Health) (err error) {
 		found, err = target.Open(ctx)
 		opened = err == nil

@@ -41,15 +41,15 @@ func newStepper(p *Policies, target sink.Sink, run agent.Run, stores kvstore.Con
 	return s
 }
 
-// step has the agent enforce a change to the accepted policies with those IDs, or with an error none of it.
+// step has the agent enforce the change to the accepted policies with those IDs. If it fails, none of the change is made.
 func (s *stepper) step(ctx context.Context, v view, changed []string) error {
 	if s.hosts != nil {
 		v.Enforced = s.hosts.asAsked(v.Enforced)
 	}
 	for memory := s.memory; ; {
 		step, next := resolve.Step(changed, v.Node, memory)
-		// Noted first, so that no crash leaves kept rules in force with no word of why.
-		// A failure must not stop the step, and the caller reports it.
+		// The memory is saved first, so that a crash cannot leave kept rules in force with no record of why.
+		// A failure must not stop the step. The caller saves again, and reports it.
 		_ = s.save(next)
 		err := s.overlap(ctx, resolve.Overlap(step, v.Enforced))
 		if err == nil {

@@ -14,7 +14,7 @@ const mostUnconfirmed = 1000
 // steps are the changes that the agent was given, until it shows that it enforces them.
 type steps struct {
 	mu sync.Mutex
-	// made counts them all. The last ones are in waiting.
+	// made counts all steps so far. waiting has the newest ones, which have not been logged yet.
 	made    uint64
 	waiting []stepSummary
 }
@@ -44,7 +44,7 @@ func (s *steps) count() uint64 {
 	return s.made
 }
 
-// logEnforced logs those among the first count that still wait.
+// logEnforced logs the waiting steps up to step number count, which the agent now enforces.
 func (s *steps) logEnforced(log *slog.Logger, count uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

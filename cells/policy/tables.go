@@ -121,7 +121,7 @@ func drop[Row statedb.TableWritable](txn statedb.WriteTxn, table statedb.RWTable
 	_, _, _ = table.Delete(txn, row)
 }
 
-// reset starts a run of the agent from the policies that it has, and returns the changes from then on.
+// reset fills the tables with the policies that a new run of the agent has, and returns an iterator over later changes.
 func (t tables) reset(sources []sourceRow, enforced []policy.Record) (statedb.ChangeIterator[*acceptedRow], error) {
 	txn := t.db.WriteTxn(t.sources, t.accepted, t.enforced)
 	defer txn.Abort()
@@ -139,11 +139,19 @@ func (t tables) reset(sources []sourceRow, enforced []policy.Record) (statedb.Ch
 	if err != nil {
 		return nil, err
 	}
-	// A new iterator first gives every row, and those are no change.
+	// A new iterator first gives every existing row. Those are not changes, so they are skipped.
 	rows, _ := changes.Next(txn.Commit())
 	for range rows {
 	}
 	return changes, nil
+}
+
+// record returns the version of a policy that is enforced now, or the zero Record.
+func (t tables) record(id string) policy.Record {
+	if row, _, found := t.enforced.Get(t.db.ReadTxn(), enforcedByID.Query(id)); found {
+		return policy.Record(*row)
+	}
+	return policy.Record{}
 }
 
 func (t tables) records() (records []policy.Record) {

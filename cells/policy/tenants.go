@@ -15,10 +15,11 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// An allocation's rules wait grantedFor for its endpoint, which a busy agent can take minutes over, and outlast it by goneFor.
 const (
+	// grantedFor is how long an allocation's rules wait for its endpoint, which a busy agent can take minutes to create.
 	grantedFor = 10 * time.Minute
-	goneFor    = 5 * time.Second
+	// goneFor is how long they stay after the endpoint has gone.
+	goneFor = 5 * time.Second
 )
 
 // tenants are the allocations that have an endpoint on the node, or are about to. They outlive a run of the agent.
@@ -48,7 +49,7 @@ func (t *tenants) keep(w labelled, own *jobpolicy.Policy, until time.Time) {
 	t.all[key] = &tenant{w, own, until}
 }
 
-// list first takes the endpoints that the agent has.
+// list renews the tenants that have one of the endpoints, drops those that have expired, and returns the rest.
 func (t *tenants) list(endpoints []labelled, now time.Time) (all []tenant) {
 	for _, w := range endpoints {
 		t.keep(w, nil, now.Add(goneFor))
@@ -69,12 +70,10 @@ func (p *Policies) OwnPolicy(a nomad.Allocation, labels []string, run agent.Run,
 	if err != nil || own == nil {
 		return err
 	}
-	// The agent's file of filters may be out of this process's sight, and nil then drops nothing.
-	agents, _ := workload.NewFilter(run.OwnFilter.Labels, run.OwnFilter.File)
 	rules, _ := policy.Decode(own.Rules) // They were encoded by this program.
 	if !run.JobPolicies.Has(a.Namespace) {
 		return fmt.Errorf("%w: the operator's --job-policies does not name the namespace %q", workload.ErrBadPolicy, a.Namespace)
-	} else if void, found := rules.Void(policy.Switches{SCTP: run.SCTP, Drops: workload.Dropped(run.Filter, agents)}); found {
+	} else if void, found := rules.Void(policy.Switches{SCTP: run.SCTP, Drops: droppedLabels(run)}); found {
 		return fmt.Errorf("%w: %s; %s", workload.ErrBadPolicy, void.Cause, void.Remedy)
 	}
 	p.tenants.keep(labelled{a.ID, labels}, own, time.Now().Add(grantedFor))

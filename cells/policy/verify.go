@@ -29,7 +29,7 @@ type delivery struct {
 	instead  map[string]json.RawMessage
 	// caughtUp is false while the agent may have only what it had before the node was away, which is not enough for labels.
 	caughtUp bool
-	// steps counts those that have led to it.
+	// steps counts the steps that were made up to this delivery.
 	steps uint64
 }
 
@@ -87,20 +87,20 @@ func (v *verifier) verify(ctx context.Context, d delivery, newer <-chan struct{}
 	return nil
 }
 
-// reportLoaded is for when the agent has the delivery, and its endpoints may not.
+// reportLoaded updates the report once the agent has the delivery, although its endpoints may not enforce it yet.
 func (d delivery) reportLoaded(n *report.Node) {
 	listed := d.problems[:min(len(d.problems), report.MaxProblems)]
 	sameProblems := slices.Equal(listed, n.Problems)
 	n.Policies, n.Problems, n.ProblemCount, n.Instead = d.policies, listed, len(d.problems), d.instead
-	// An earlier digest must not pass for the present state: the store can come
-	// back to it, and the end of a problem need not change it.
+	// An old digest is withdrawn, or readers could take it for the present state: the store
+	// can return to that digest, and a problem can end without changing it.
 	withdraw(n, func(name string) bool {
 		_, applied := d.sources[name]
 		return !applied || !sameProblems
 	})
 }
 
-// withdrawDigests takes back the node's word that it enforces any state of its sources.
+// withdrawDigests clears the report's digests, so that the node no longer claims to enforce any state of its sources.
 func withdrawDigests(n *report.Node) { withdraw(n, func(string) bool { return true }) }
 
 func withdraw(n *report.Node, which func(source string) bool) {
@@ -117,8 +117,8 @@ func (d delivery) reportEnforced(n *report.Node) {
 	sources := map[string]report.Source{}
 	maps.Copy(sources, n.Sources)
 	for name, source := range d.sources {
-		// A revision can move with no change, and that is not worth a write from every
-		// node. Only with an unfinished change does it tell which journal the node has seen.
+		// A store's revision can move while no policy changes, which is not worth a write from every node.
+		// It matters only during an unfinished change, when it tells which journal the node has seen.
 		unfinished := slices.ContainsFunc(d.problems, func(p report.Problem) bool { return p.Source == name && p.Key == source.Prefix })
 		if old := sources[name]; unfinished || old.Digest != source.Digest || old.Values != source.Values {
 			sources[name] = source

@@ -3,7 +3,6 @@ package policy
 import (
 	"github.com/cilium/statedb"
 
-	"github.com/netreap/netreap/pkg/policy"
 	"github.com/netreap/netreap/pkg/policy/resolve"
 	"github.com/netreap/netreap/pkg/report"
 )
@@ -42,11 +41,6 @@ func (t tables) view(txn statedb.ReadTxn) view {
 		}
 		return resolve.Accepted{}
 	}
-	v.Enforced = func(id string) policy.Record {
-		if row, _, found := t.enforced.Get(t.db.ReadTxn(), enforcedByID.Query(id)); found {
-			return policy.Record(*row)
-		}
-		return policy.Record{}
-	}
+	v.Enforced = t.record
 	return v
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/netreap/netreap/pkg/workload"
 )
 
-// askInterval spaces the questions to the agent: about its devices, which can change, and those that it did not answer.
+// askInterval is the least time before the agent is asked again about its devices, which can change, or about what it did not answer.
 const askInterval = 5 * time.Second
 
 // voids reports the policies in force that have a rule which the agent's settings make void.
@@ -35,15 +35,20 @@ func newVoids(p *Policies, run agent.Run) *voids {
 	v := &voids{Policies: p, found: map[string]policy.Void{}, watched: map[string][]byte{}, changed: true}
 	v.switches = policy.Switches{HostFirewall: run.HostFirewall, SCTP: run.SCTP, Authenticates: v.askAuthenticates}
 	if len(run.Labels)+len(run.OwnFilter.Labels) > 0 || run.LabelPrefixFile != "" || run.OwnFilter.File != "" {
-		// The agent's file may be out of this process's sight, and nil then drops nothing.
-		agents, _ := workload.NewFilter(run.OwnFilter.Labels, run.OwnFilter.File)
-		v.switches.Drops = workload.Dropped(run.Filter, agents)
+		v.switches.Drops = droppedLabels(run)
 	}
 	for row := range p.tables.enforced.All(p.tables.db.ReadTxn()) {
 		v.judge(row.ID, row.Rules)
 	}
 	v.report()
 	return v
+}
+
+// droppedLabels returns a function that says whether the label filters keep a selector's key from every workload.
+func droppedLabels(run agent.Run) func(key string) bool {
+	// This process may be unable to read the agent's filter file. The filter is then nil, and drops nothing.
+	agents, _ := workload.NewFilter(run.OwnFilter.Labels, run.OwnFilter.File)
+	return workload.Dropped(run.Filter, agents)
 }
 
 // follow takes a step that the agent has been given. It reports before the step can count as enforced.
@@ -110,7 +115,8 @@ func (v *voids) report() {
 	v.changed = false
 }
 
-// askAuthenticates is false with no answer, since what cannot be confirmed is reported.
+// askAuthenticates says whether the agent does mutual authentication.
+// No answer counts as no, so that a rule which cannot be confirmed is reported.
 func (v *voids) askAuthenticates() bool {
 	if v.authenticates == nil {
 		// The client bounds the request.

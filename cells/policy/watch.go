@@ -42,7 +42,7 @@ func (w *watch) run(ctx context.Context, health cell.Health) error {
 			health.OK("Watching " + w.source.Prefix + " in " + w.from.Kind())
 		}
 		if !w.listed {
-			// All of it is new, and can be parsed while the sink is still being opened.
+			// Every entry of the first list must be parsed. Doing that here overlaps with opening the sink.
 			step, w.listed = ledger.Judge(w.source, next, w.agent), true
 		}
 		w.send(ctx, update{Step: step})

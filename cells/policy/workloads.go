@@ -32,8 +32,9 @@ type expected struct {
 	since  time.Time
 }
 
-// Admit comes before an allocation gets its labels. It waits until the agent has the rules that depend on it. If its rules would not fit
-// in its policy map, that includes the rule that isolates it. The agent could not build the endpoint otherwise, and Nomad would start no other meanwhile.
+// Admit must be called before an allocation gets its labels. It waits until the agent has the rules that depend on the allocation.
+// If its rules would not fit in its policy map, it also waits for the rule that isolates it. Without that rule the
+// agent could not build the endpoint, and Nomad would start no other allocation meanwhile.
 func (p *Policies) Admit(ctx context.Context, allocationID string, labels []string) error {
 	p.workloads.expect(allocationID, labels)
 	if err := p.admitOwn(ctx, labelled{allocationID, labels}); err != nil {
@@ -61,7 +62,8 @@ func (p *Policies) Admit(ctx context.Context, allocationID string, labels []stri
 	}
 }
 
-// listEndpoints is for the first step, which comes before the first read-back.
+// listEndpoints asks the agent for its endpoints, and says whether it answered.
+// The first step needs that, because it comes before the first read-back.
 func (p *Policies) listEndpoints(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, mapsPatience)
 	defer cancel()
@@ -101,7 +103,7 @@ func (w *workloads) see(at time.Time, endpoints []agent.Endpoint) {
 			continue
 		}
 		w.endpoints = append(w.endpoints, e)
-		// Between two failures an endpoint is regenerating.
+		// An endpoint regenerates between two failures, so only the state ready ends a run of them.
 		if since, failed := before[e.ID]; failed && e.State != agent.StateReady {
 			w.failing[e.ID] = since
 		} else if e.State == agent.StateFailed {
@@ -120,7 +122,7 @@ func (w *workloads) known() bool {
 	return !w.seen.IsZero()
 }
 
-// labels gives those of the endpoints, and those that are about to be some endpoint's.
+// labels returns the labels of each endpoint, and those that were given and that no endpoint shows yet.
 func (w *workloads) labels() (running, expected [][]string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -150,7 +152,7 @@ func (w *workloads) running() (all []labelled) {
 	return all
 }
 
-// byAllocation is labels, each with its allocation. One that is being relabelled is there twice.
+// byAllocation lists the running and the expected workloads. An allocation that is being relabelled is there twice.
 func (w *workloads) byAllocation() []labelled {
 	all := w.running()
 	w.mu.Lock()

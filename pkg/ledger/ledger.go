@@ -32,6 +32,7 @@ type problem struct {
 
 type sourceState struct {
 	Source
+	// listed says that the source has been read in full, and sealed that it has its Seal key or needs none.
 	listed, sealed bool
 	// skipped says that the source counts as listed although the credentials may not read it.
 	skipped bool
@@ -180,8 +181,8 @@ func (l *Ledger) settle(source *sourceState, entry store.Entry, v verdict) Chang
 	old, held := l.inForce[id]
 	change := Change{Key: entry.Key}
 
-	// The older Netreap's reading never replaces a good version, but it follows
-	// the edits of a policy that never had one.
+	// A value that only the older Netreap's lenient parser takes never replaces a good
+	// version. It is enforced only for a policy that has never had one.
 	accepted := v.rules != nil && (v.fault == "" || !held || old.Legacy)
 	if accepted {
 		record := policy.Record{ID: id, Source: source.Name, Key: entry.Key, Revision: entry.Revision, Legacy: v.fault != "", Rules: v.rules}
@@ -219,8 +220,8 @@ func (l *Ledger) Record(id string) (policy.Record, bool) {
 	return record, inForce
 }
 
-// Refuse makes a bad value of the version in force, which the agent has turned
-// down. The version to enforce instead is lastGood, or with nil there is none.
+// Refuse marks the version in force as bad, because the agent has turned it down.
+// lastGood is the version to enforce instead, or nil for none.
 func (l *Ledger) Refuse(id, reason string, lastGood *policy.Record) report.Problem {
 	refused := l.inForce[id]
 	found := report.Problem{Source: refused.Source, Key: refused.Key, Revision: refused.Revision, Reason: reason, Enforcing: report.EnforcingLastGood}
@@ -231,7 +232,7 @@ func (l *Ledger) Refuse(id, reason string, lastGood *policy.Record) report.Probl
 		l.Remove(id)
 		found.Enforcing = report.EnforcingNothing
 	}
-	// A problem ends when its stored value changes, so there must be one.
+	// A problem ends when the stored value changes, so that of a missing policy would never end.
 	if !missing {
 		l.problems[id] = problem{Problem: found}
 	}

@@ -36,7 +36,7 @@ func (l *Ledger) Stored(id string) bool {
 	return (inForce || bad) && !l.Unconfirmed(id)
 }
 
-// Beside counts the policies in force from the same sources as records.
+// Beside counts all the policies in force that come from the source of any of the records.
 func (l *Ledger) Beside(records []policy.Record) (count int) {
 	sources := map[string]bool{}
 	for _, record := range records {

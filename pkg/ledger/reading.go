@@ -7,8 +7,8 @@ import "github.com/netreap/netreap/pkg/report"
 //
 // It returns true when the ledger goes on without the source from now on: see
 // Excuse. That takes two denials in a row, each while the other source was
-// readable. The second request then began after the credentials were seen to
-// work, so it cannot be from before they were given their rights.
+// readable. One is not enough, because its request may have been sent before
+// the credentials were given their rights.
 func (l *Ledger) Fail(sourceName string, denied bool) (skipped bool) {
 	source := l.sources[sourceName]
 	if denied && source.skipped {

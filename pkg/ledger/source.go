@@ -42,7 +42,7 @@ const (
 // ID is a policy's ID, taken apart. It has a Key, or a Name, which with a Namespace is that of a variable.
 type ID struct{ Key, Namespace, Name string }
 
-// ParseID takes any other text for a name under the prefix.
+// ParseID takes an ID apart. Text in none of the special forms is a name under the prefix.
 func ParseID(id string) ID {
 	if key, found := strings.CutPrefix(id, idKey); found && key != "" {
 		return ID{Key: key}
@@ -60,7 +60,7 @@ func ParseID(id string) ID {
 	return ID{Name: id}
 }
 
-// VariableID is that of the policy in a namespace's variable.
+// VariableID returns the ID of the policy in a namespace's variable.
 func VariableID(namespace, name string) string { return idVariable + namespace + "/" + name }
 
 func readValue(entry store.Entry) (policy.Parsed, error) { return policy.Parse(entry.Value) }

@@ -12,7 +12,7 @@ import (
 type verdict struct {
 	// rules is nil when the value cannot be enforced at all.
 	rules []byte
-	// fault is why the value is not good. With rules, they are the older Netreap's reading.
+	// fault is why the value is not good. If rules is set too, it is what the older Netreap's lenient parser makes of the value.
 	fault    string
 	warnings []string
 	// unsupported is the rules of a valid value that this agent cannot enforce.
@@ -52,7 +52,7 @@ func judge(source Source, entry store.Entry, agent policy.Agent) verdict {
 	return v
 }
 
-// enforceable says whether the agent takes rules that were good once.
+// enforceable says whether this agent takes a last good version, which may have been checked for another.
 func enforceable(rules []byte, agent policy.Agent) bool {
 	decoded, err := policy.Decode(rules)
 	return err == nil && decoded.Check(agent) == nil

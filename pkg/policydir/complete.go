@@ -36,7 +36,8 @@ func (d *Dir) loadCompletion() {
 	d.complete = completion{marked: found && !gap, onDisk: text}
 }
 
-// dropFalseCompletion removes the file before a write can hide the gap that made it false.
+// dropFalseCompletion removes netreap.complete if a policy file was missing or damaged at Open.
+// Once that file is written again, nothing else would show that its policies were lost.
 func (d *Dir) dropFalseCompletion() error {
 	if d.complete.marked || d.complete.onDisk == "" {
 		return nil

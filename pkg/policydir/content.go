@@ -17,7 +17,7 @@ import (
 // span is where one policy's rules are in a manifest, counted from its first rule.
 type span struct{ from, to int }
 
-// checkedRules are the lines of a manifest that have passed the agent's steps.
+// checkedRules are the lines of a manifest that have passed the agent's parser.
 type checkedRules struct {
 	lines []byte
 	spans map[string]span // by policy ID
@@ -28,7 +28,7 @@ func manifest(rules []byte, index int, generation uint64) []byte {
 	return policy.AppendManifest(nil, baseName(index), policy.Rules{markerRule(index, generation)}.AppendLines(rules))
 }
 
-// rulesOf gives a file from its first rule on.
+// rulesOf returns the part of a file that begins at its manifest's first rule.
 func rulesOf(file []byte) []byte {
 	manifest := file[bytes.Index(file, []byte("\n{"))+1:]
 	return manifest[bytes.IndexByte(manifest, '\n'):]

@@ -138,7 +138,7 @@ func (d *Dir) Flush(agent policy.Agent) (written int, err error) {
 	return written, errors.Join(err, d.saveCompletion())
 }
 
-// useAgent has every file rendered again when the agent is another than the last.
+// useAgent has every file rendered again if the agent differs from the last one.
 func (d *Dir) useAgent(agent policy.Agent) {
 	for _, f := range d.files {
 		if agent != d.agent && f.onDisk != (digest{}) {
@@ -186,7 +186,7 @@ func (d *Dir) Generations() Generations {
 	return d.generations()
 }
 
-// Written does not wait for a call that is running, so an Await may use it.
+// Written describes the files as they were last written. It takes no lock, so an Await may call it.
 func (d *Dir) Written() Written { return *d.written.Load() }
 
 func (d *Dir) generations() (all Generations) {
@@ -257,8 +257,8 @@ func (d *Dir) Repair() error {
 	return errors.Join(errs...)
 }
 
-// inParallel leaves one core to the agent, which reads each file as it
-// appears, one at a time, and takes as long over it as a worker does.
+// inParallel calls do for each file. It leaves one core to the agent, which reads the
+// files one at a time as they appear, and takes as long over each as a worker does.
 func inParallel(files []*file, do func(*file)) {
 	var group errgroup.Group
 	group.SetLimit(min(max(1, runtime.GOMAXPROCS(0)-1), 8))

@@ -27,7 +27,7 @@ type file struct {
 	leaving    map[string]Record // deleted, but still on disk
 	generation uint64
 	onDisk     digest
-	// checked finds, by ID, the lines on disk that are current and have passed the agent's steps.
+	// checked finds, by ID, the lines on disk that are current and have passed the agent's parser.
 	checked map[string]span
 	dirty   bool  // its bytes may have to change
 	gaining bool  // a record was set since the last write
@@ -111,7 +111,7 @@ func (f *file) write(agent policy.Agent, keepLeaving bool, moving checkedRules) 
 		generation := max(f.generation+1, uint64(time.Now().UnixMicro()))
 		sum := sha256.New()
 		write := func(w io.Writer) error { return c.writeTo(io.MultiWriter(w, sum), f.index, generation) }
-		// The other lines have passed the same steps before, and would take as long again as the agent does.
+		// Only fresh lines are checked. The others have passed before, and parsing them takes as long here as in the agent.
 		if err := replaceIf(f.path, write, func() error { return c.checkFresh(f.index, generation, agent) }); err != nil {
 			return false, fmt.Errorf("writing %s: %w", f.path, err)
 		}
@@ -123,7 +123,7 @@ func (f *file) write(agent policy.Agent, keepLeaving bool, moving checkedRules) 
 		f.leaving = map[string]Record{}
 	}
 	if len(f.records) == 0 {
-		// An emptied map keeps its room, and the step file's may have held every policy.
+		// An emptied map keeps its memory, and the step file's may have held every policy.
 		f.records = map[string]Record{}
 	}
 	return written, nil
@@ -156,7 +156,7 @@ func replace(path string, data []byte) error {
 	return replaceIf(path, write, func() error { return nil })
 }
 
-// replaceIf is replace, unless check fails. The disk works while check does.
+// replaceIf is replace, unless check fails. The temporary file is written while check runs.
 func replaceIf(path string, write func(io.Writer) error, check func() error) error {
 	temp, err := os.CreateTemp(filepath.Dir(path), tempPattern)
 	if err != nil {

@@ -105,7 +105,7 @@ func parseRecord(line string) (Record, error) {
 		line = line[len(quoted):]
 	}
 	revision, err := strconv.ParseUint(fields[3], 10, 64)
-	// The clones let go of the line.
+	// Without the clones, each field would keep the whole line in memory.
 	return Record{
 		ID: strings.Clone(fields[0]), Source: strings.Clone(fields[1]), Key: strings.Clone(fields[2]),
 		Revision: revision, Legacy: fields[4] == "true", Rules: []byte(fields[5]),

@@ -19,7 +19,7 @@ type edit struct {
 }
 
 // Apply makes a step so that the agent enforces either none of it or all of it,
-// also if this process or the agent is killed at any moment. With an error it is none.
+// even if this process or the agent is killed at any moment. After an error it enforces none.
 //
 // The agent loads one file at a time. So a step that spans files goes through
 // one more, the step file: the policies move there unchanged, and that file is
@@ -66,7 +66,7 @@ func (d *Dir) edits(step policy.Step) []edit {
 	return edits
 }
 
-// moveToStepFile leaves the agent with the same rules, and the old versions in the step file alone.
+// moveToStepFile moves the old versions from their own files to the step file. The agent's rules stay the same throughout.
 func (d *Dir) moveToStepFile(ctx context.Context, edits []edit, await Await) error {
 	edits = slices.DeleteFunc(slices.Clone(edits), func(e edit) bool { return e.old == nil })
 	if len(edits) == 0 {

@@ -10,9 +10,8 @@ import (
 
 const anchorKey = "netreap:policy-anchor"
 
-// anchor is a rule that selects nothing. The agent's replace-by-label cannot
-// take every label, but sent with exactly the labels of the rules to replace,
-// an anchor does the same.
+// anchor is a rule that selects nothing. It stands in for the agent's replace-by-label,
+// which cannot take every label: in ReplaceAlike, an anchor replaces the rules that have its labels.
 func anchor() policy.Rule {
 	return policy.Rule{
 		EndpointSelector: &policy.Selector{MatchLabels: map[string]string{anchorKey: "nothing"}},
@@ -24,7 +23,7 @@ func isAnchor(rule policy.Rule) bool {
 	return rule.EndpointSelector != nil && rule.EndpointSelector.MatchLabels[anchorKey] != ""
 }
 
-// adoptUnlabelled takes over the rules of the single key, which the first
+// adoptUnlabelled takes over the rules of the single key, which the older
 // Netreap sent with no label: left there, they would outlive every edit. They
 // are told from others' rules by being equal to the key's, and can only go by
 // replacing everything, in one step. It returns the writes that remain.

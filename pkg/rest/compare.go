@@ -9,7 +9,7 @@ import (
 	"github.com/netreap/netreap/pkg/policy"
 )
 
-// These describe the agent as it was last read or written.
+// The methods in this file describe the agent as it was last read or written.
 
 // Revision is that of the agent's rules.
 func (s *Sink) Revision() uint64 { return s.revision }

@@ -21,10 +21,10 @@ type wanted struct {
 }
 
 // mostKeptEncoded is the most policies whose JSON is kept once the agent has it, to send it at once if the agent restarts.
-// For more, the memory matters more.
+// With more policies, that would cost too much memory.
 const mostKeptEncoded = 10_000
 
-// settle follows when the agent is known to have the policy as it is wanted.
+// settle notes that the agent has the policy as it is wanted.
 func (s *Sink) settle(id string) {
 	delete(s.dirty, id)
 	if w := s.want[id]; w != nil && len(s.want) > mostKeptEncoded {
@@ -48,8 +48,8 @@ type write struct {
 	ranges []netip.Prefix
 }
 
-// encodeAll encodes the changed policies, each once. With mayBeHeld, the agent has yet to be read, and
-// most likely has a policy that is new to the sink. Of very many, only the digests are then kept.
+// encodeAll encodes the changed policies, each once. mayBeHeld says that the agent has not been read yet, and probably
+// has them already. If there are more than mostKeptEncoded, only the digests of the new ones are then kept.
 func (s *Sink) encodeAll(mayBeHeld bool) {
 	var ids []string
 	for id := range s.dirty {

@@ -91,7 +91,8 @@ func (s *Sink) rangeAnchors(writes []write) (anchors policy.Rules) {
 	return anchors
 }
 
-// withoutRanges makes rules harmless to delete again: the range of all addresses is one that no agent forgets.
+// withoutRanges replaces each range in rules by that of all addresses, which no agent forgets.
+// Deleting the rules later then breaks no other rule: see lastForgetsRanges.
 func withoutRanges(rules policy.Rules) {
 	for _, rule := range rules {
 		for _, e := range slices.Concat(rule.Ingress, rule.IngressDeny, rule.Egress, rule.EgressDeny) {

@@ -33,13 +33,13 @@ func (s *Sink) TakeRefusals() []Refusal {
 	return refusals
 }
 
-// mayBeRefusal is true of the agent's answers to invalid rules. It gives the same for faults of its own.
+// mayBeRefusal is true of the agent's answers to invalid rules. The agent gives the same answers for faults of its own.
 func mayBeRefusal(err error) bool {
 	status, ok := errors.AsType[*agent.StatusError](err)
 	return ok && (status.Code == http.StatusBadRequest || status.Code == http.StatusInternalServerError)
 }
 
-// blame follows a request that failed. It is a policy's fault only if the agent
+// blame finds out whether some policy made a request fail. It is a policy's fault only if the agent
 // takes a request without it, and fails on one with that policy alone.
 func (s *Sink) blame(ctx context.Context, writes []write, failure error) error {
 	if s.probe(ctx, nil) != nil {

@@ -55,7 +55,7 @@ func (s *Sink) Set(id string, rules []byte) {
 	s.dirty[id] = struct{}{}
 }
 
-// Inherit takes over the encodings from the sink of the agent's last run. That may be nil.
+// Inherit takes over the encodings from the sink of the agent's last run, which may be nil.
 func (s *Sink) Inherit(last *Sink) {
 	if last == nil || last.features != s.features {
 		return

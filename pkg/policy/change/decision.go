@@ -10,7 +10,7 @@ import (
 // leftoverAge is when a change that holds nothing back is taken for a dead writer's.
 const leftoverAge = 10 * time.Minute
 
-// Decision is the policies that are stored as a writer wants them, whether or
+// Decision names the policies that are now stored as a writer wants them, whether or
 // not it had to write them. No earlier change may hold them back any longer.
 type Decision struct {
 	Names []string

@@ -25,13 +25,8 @@ type Gate struct {
 
 // Observe takes the next update of the watch. gone are the keys that it shows to be gone, which a Full update does not list.
 func (g *Gate) Observe(now time.Time, update store.Update, gone []string) {
-	if update.Full {
+	if update.Full || slices.Contains(update.Deleted, g.Prefix) {
 		g.journal = Journal{}
-	}
-	for _, key := range update.Deleted {
-		if key == g.Prefix {
-			g.journal = Journal{}
-		}
 	}
 	for _, entry := range update.Entries {
 		if entry.Key == g.Prefix {
@@ -56,10 +51,8 @@ func (g *Gate) Observe(now time.Time, update store.Update, gone []string) {
 			note(entry.Key, Put(strings.TrimPrefix(entry.Key, g.Prefix), entry.Value))
 		}
 	}
-	for _, keys := range [][]string{update.Deleted, gone} {
-		for _, key := range keys {
-			note(key, Delete(strings.TrimPrefix(key, g.Prefix)))
-		}
+	for _, key := range slices.Concat(update.Deleted, gone) {
+		note(key, Delete(strings.TrimPrefix(key, g.Prefix)))
 	}
 	maps.DeleteFunc(g.held, func(_ string, w Write) bool { _, listed := g.journal.Find(w); return !listed })
 }

@@ -75,7 +75,7 @@ func (f Folder) Begin(ctx context.Context, author string, writes []Write, decide
 	})
 }
 
-// End is Finish for a writer that has no rival, and so needs to give only the decided names.
+// End is Finish with only the decided names. It does not check whether another writer has changed those policies since.
 func (f Folder) End(ctx context.Context, id string, decided []string) error {
 	return f.Finish(ctx, id, Decision{Names: decided})
 }

@@ -1,8 +1,8 @@
 // Package removal decides when a policy that its source no longer shows may
-// stop being enforced. Decide is the rule, and a Reviewer finds the facts for it.
+// stop being enforced. Decide is the rule, and Review finds the facts for it.
 package removal
 
-// Key is what a direct read says of a policy's key. A list cannot tell: it is filtered by ACL with no sign.
+// Key is what a direct read says of a policy's key. A list cannot tell, since ACLs can filter it silently.
 type Key int
 
 // The answers of a direct read.
@@ -38,7 +38,7 @@ type Facts struct {
 	Watched bool
 	// Emptied says that its source had none of the node's policies left when it went.
 	Emptied bool
-	// Together counts the policies that went in the same stroke with no record, itself included.
+	// Together counts the policies that went in the same update with no record of their deletion, itself included.
 	Together int
 }
 

@@ -106,7 +106,8 @@ func Review(ctx context.Context, now time.Time, losses []*Loss, total int, g *gu
 
 func (l *Loss) item() guard.Item { return guard.Item{Name: l.ID, Version: l.Revision} }
 
-// readHistories tries one of those that were denied, and the others only if the right has come since.
+// readHistories reads the history of each loss. Of those that were denied before it
+// tries one first, and the others only if the credentials may now read that one.
 func readHistories(ctx context.Context, losses []*Loss) error {
 	wasDenied := func(l *Loss) bool { return l.denied }
 	if i := slices.IndexFunc(losses, wasDenied); i >= 0 {
@@ -133,8 +134,8 @@ func (l *Loss) readHistory(ctx context.Context) error {
 		return fmt.Errorf("finding out who deleted a policy: %w", err)
 	}
 	l.answered = true
-	// The policy may have come and gone again since, so any record of this version's end
-	// counts. Of one that was found in the agent, with no revision, only the newest can.
+	// The policy may have been written and deleted again since, so any record of this version's end counts.
+	// A version that was found in the agent has no revision to match, so only the newest record counts for it.
 	if l.Revision == 0 {
 		log = log[max(0, len(log)-1):]
 	}

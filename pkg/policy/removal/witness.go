@@ -17,7 +17,7 @@ import (
 
 // Witness keeps on the node's own disk what the stores cannot be trusted to tell
 // after an accident: which removals are held, and which kvstore the policies came
-// from. It knows that one by when the node's registration there was created.
+// from. It recognises the kvstore by the creation time of the node's registration in it.
 type Witness struct {
 	note  policydir.Note[storeNote]
 	known storeNote
@@ -44,7 +44,7 @@ func (w *Witness) Knows(since time.Time) bool {
 	return w.known.Registered != nil && w.known.Registered.Equal(since)
 }
 
-// Remember takes the store with that registration for the policies' own.
+// Remember notes that the policies came from the store whose registration was created at that time.
 func (w *Witness) Remember(since time.Time) error {
 	w.known.Registered, w.unwritten = &since, true
 	return w.flush()
@@ -80,7 +80,7 @@ func (w *Witness) RememberHeld(losses iter.Seq[*Loss]) error {
 	return w.flush()
 }
 
-// Identify reads the node's registration, at key.
+// Identify says whether kv is the remembered kvstore, by the node's registration at key.
 func (w *Witness) Identify(ctx context.Context, kv store.Getter, key string) (Store, error) {
 	entry, err := kv.Get(ctx, key)
 	if errors.Is(err, store.ErrDenied) {
@@ -96,7 +96,7 @@ func (w *Witness) Identify(ctx context.Context, kv store.Getter, key string) (St
 	case w.known.Registered != nil:
 		return New, nil
 	case registered && found.Since.IsZero():
-		// A release that kept no note wrote it, so it is older than this process.
+		// An older release, which kept no note, wrote the registration. The store has thus not been wiped since this process began.
 		return Known, nil
 	}
 	return Unknown, nil

@@ -21,7 +21,7 @@ type obstacles struct {
 	leaving []string
 }
 
-// refuses says whether the stored value is not enforced in any reading.
+// refuses says whether the stored value is not enforced at all, not even as the older Netreap would read it.
 func (a Accepted) refuses() bool {
 	return a.Presence == Stored && a.Problem != nil && a.Problem.Enforcing != report.EnforcingLegacy
 }
@@ -30,14 +30,15 @@ func (r resolver) isObstacle(id string) bool {
 	return r.staysRefused(id) || r.accepted(id).Presence == Leaving || slices.Contains(r.Failed, id)
 }
 
-// staysRefused also holds while a refused policy has vanished, and that may be an accident.
+// staysRefused says whether the node refuses a policy, or refused it before it vanished, which may be an accident.
 func (r resolver) staysRefused(id string) bool {
 	a := r.accepted(id)
 	_, known := r.Refused[id]
 	return a.refuses() || known && (a.Presence == Leaving || a.Presence == Missing)
 }
 
-// findObstacles also brings Refused and Rejected up to date. A refusal that is known belongs to an earlier change.
+// findObstacles returns what the node does not carry out of a change, and brings Refused and Rejected up to date.
+// A refusal that is known already belongs to an earlier change, and is no obstacle to this one.
 func (r resolver) findObstacles(changed []string) (found obstacles) {
 	for _, id := range changed {
 		if rejection, was := r.Rejected[id]; was && !bytes.Equal(rejection.Rules, r.Accepted(id).Rules) {
@@ -82,7 +83,7 @@ func (r resolver) keepDropped(id string, found obstacles) {
 		waitsFor, stays = slices.Concat(found.unsupported, found.invalid, r.successors(id), r.Failed), nil
 	}
 	if len(waitsFor) > 0 {
-		// One obstacle keeps as much as all do, and a few keep the memory small.
+		// Any one obstacle keeps all the rules, so the list is cut short to keep the memory small.
 		const enough = 16
 		kept = Kept{Rules: enforced.Rules, For: slices.Concat(kept.For, waitsFor)}
 		slices.Sort(kept.For)
@@ -98,8 +99,8 @@ func (r resolver) keepDropped(id string, found obstacles) {
 	}
 }
 
-// successors finds a rename that was made in two changes: newer policies with
-// a subject of this one, of which this agent can enforce no version.
+// successors finds a rename that was made in two changes. It returns the newer policies that
+// share a subject with this one, and of which this agent can enforce no version.
 func (r resolver) successors(id string) (ids []string) {
 	old := r.Enforced(id)
 	for other, revision := range r.Refused {
@@ -129,7 +130,7 @@ func Problems(troubled []string, node Node, memory Memory) (problems []report.Pr
 	slices.SortFunc(problems, report.NewestFirst)
 	refusals := len(problems)
 	for id, kept := range r.Kept {
-		// A deletion that is on its way keeps its source from counting as applied, which says enough.
+		// Waiting for a deletion is not reported: its source does not count as applied meanwhile, which shows it already.
 		cause := slices.IndexFunc(kept.For, func(other string) bool { return r.staysRefused(other) || r.accepted(other).Presence != Leaving })
 		if cause < 0 {
 			continue

@@ -46,7 +46,7 @@ func Overlap(step policy.Step, enforced func(id string) policy.Record) (overlap 
 	return overlap
 }
 
-// mention spares most steps the decoding of their rules.
+// mention says whether any of the rules has word in its JSON. This cheap test spares most steps the decoding.
 func mention(before, after []policy.Record, word string) bool {
 	has := func(r policy.Record) bool { return bytes.Contains(r.Rules, []byte(word)) }
 	return slices.ContainsFunc(before, has) || slices.ContainsFunc(after, has)

@@ -181,7 +181,7 @@ func (r resolver) version(id string) policy.Record {
 	return record
 }
 
-// decode takes only what Rules.JSON wrote, or nil.
+// decode ignores errors, because data is either nil or what Rules.JSON wrote.
 func decode(data json.RawMessage) policy.Rules {
 	rules, _ := policy.Decode(data)
 	return rules

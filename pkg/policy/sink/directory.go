@@ -120,7 +120,7 @@ func (d *directory) Tidy(ctx context.Context) error {
 	return d.setAside(ctx, copies)
 }
 
-// setAside takes copies of netreap's files from the agent, which would go on enforcing the policies as they were in them.
+// setAside renames copies of netreap's files, since the agent would go on enforcing the old policies in them.
 func (d *directory) setAside(ctx context.Context, copies []string) error {
 	// The agent exits if a file goes while it has yet to read some write to it.
 	if len(copies) == 0 || !pause.For(ctx, time.Second) {
@@ -151,7 +151,7 @@ func (d *directory) Recheck(ctx context.Context) (err error) {
 		}
 		d.others = others
 	}
-	// Once is enough for an agent that reads nothing.
+	// Files that the agent lacks are rewritten only once for each revision, or an agent that reads none would get them for ever.
 	if above := known.ToRewrite(d.files.Written()); d.full && known.Revision != d.rewrittenAt && above != (policydir.Generations{}) {
 		d.files.Rewrite(above)
 		d.rewrittenAt = known.Revision

@@ -34,9 +34,9 @@ func (f *files) open() error {
 	return nil
 }
 
-// prepare comes before any write. full says that the policies to be written are a full set.
+// prepare must succeed before any write. full says that the policies to be written are a full set, so that damaged files may be replaced.
 func (f *files) prepare(ctx context.Context, full bool) error {
-	// The next agent may take less than this one, and exits on a file that it does not take.
+	// The next agent may support fewer rules than this one, and it exits on a file that it cannot take.
 	if now, err := f.node.Client.Run(); err != nil || now != f.node.Run || !f.node.Client.Listening(ctx) {
 		return errors.New("the agent is away, so the policy directory is left as it is")
 	}

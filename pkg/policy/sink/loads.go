@@ -101,7 +101,8 @@ func (l *loads) await(ctx context.Context, want policydir.Generations) (uint64, 
 	return known.Revision, err
 }
 
-// count says whether the agent's revision is explained. An error only means that the list is needed.
+// count says whether the files written so far account for the agent's revision.
+// It is false after an error, and the caller then lists the agent's rules instead.
 func (l *loads) count(ctx context.Context) bool {
 	endpoints, err := l.client.RestoredEndpoints(ctx)
 	return err == nil && l.explains(endpoints)

@@ -48,7 +48,7 @@ func newREST(node Node) Sink {
 
 func (*byREST) Name() string { return "rest" }
 
-// Open gives an agent that has no rules those of its last run: traffic is open until then.
+// Open gives an agent that has no rules those of its last run, because all traffic passes until it has them.
 func (r *byREST) Open(ctx context.Context) (Found, error) {
 	last := r.copies.node.Last
 	if len(last.Enforced) == 0 && r.copies.open() == nil {
@@ -105,7 +105,7 @@ func (r *byREST) reconcile(copies Found, held map[string]json.RawMessage) Found 
 	return found
 }
 
-// recordsOf gives records with no source or key to the policies in an agent.
+// recordsOf makes records of the policies in an agent, which does not know their source or key.
 func recordsOf(held map[string]json.RawMessage) (records []policy.Record) {
 	for id, rules := range held {
 		records = append(records, policy.Record{ID: id, Legacy: true, Rules: rules})
@@ -209,7 +209,7 @@ func (r *byREST) Recheck(ctx context.Context) error {
 	return nil
 }
 
-// compare follows each call that may have read or written the agent's rules.
+// compare reports how the agent's rules differ from the wanted ones. It must follow each call that may have read or written them.
 func (r *byREST) compare() {
 	r.revision.Store(r.agent.Revision())
 	r.copies.node.Found(readback.SentFaults(r.agent.Lacks(), append(r.agent.Others(), r.agent.Unwanted()...))...)

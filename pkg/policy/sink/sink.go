@@ -28,13 +28,13 @@ type Sink interface {
 	Name() string
 	// Open finds out what the node enforces already. It must succeed before any other call.
 	Open(ctx context.Context) (Found, error)
-	// Apply makes the whole step, or with an error none of it. full says that
+	// Apply makes the whole step, or none of it if it fails. full says that
 	// the policies are then all that the sources hold. The error may be a *Rejected.
 	Apply(ctx context.Context, step policy.Step, full bool) error
 	// Tidy does the work that changes no policy, and so can wait until a step
 	// has been reported. It also puts back what Recheck found changed.
 	Tidy(ctx context.Context) error
-	// Explains says whether the endpoints' revisions are those of rules that the sink knows of. It asks nobody.
+	// Explains says whether the endpoints' revisions are those of rules that the sink knows of. It makes no request.
 	Explains([]agent.Endpoint) bool
 	// Recheck looks for what others have changed. It reads the agent's rules only if there is a sign of that, or seldom.
 	Recheck(ctx context.Context) error
