@@ -94,7 +94,7 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 		L7Proxy: slices.ContainsFunc(rounds, func(r round) bool { return r.has(noEnvoy) }),
 	})
 	c := &cluster{
-		Lab: l, Nodes: l.Nodes, setup: s, result: newResult(), nomadServers: []*lab.Daemon{l.NomadServer},
+		Lab: l, Nodes: l.Nodes, setup: s, result: newResult(t), nomadServers: []*lab.Daemon{l.NomadServer},
 		policies: &policies{store: plainEtcd{l.Etcd}, random: rand.New(rand.NewPCG(seed, 1))},
 		proxies:  map[*lab.Node]*agentProxy{}, exposed: map[*lab.Node]*atomic.Pointer[exposure]{},
 		born: map[string]endpoint{}, logRead: map[*lab.Node]int{},

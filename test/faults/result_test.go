@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"testing"
 	"time"
 )
 
@@ -32,10 +33,15 @@ type result struct {
 	probes, policyChanges, jobs atomic.Int64
 	// byName counts the probes that looked a name up first, and unresolved the look-ups that failed while no operator ran.
 	byName, unresolved atomic.Int64
+	// atAgentStart counts the calls by name that failed as the caller's agent was loading its services.
+	atAgentStart atomic.Int64
 	// excused counts wrong verdicts on an exposed node.
 	excused atomic.Int64
 	// greens counts the times that `policy status` called a node enforcing, and greenProbes the probes that followed.
 	greens, greenProbes atomic.Int64
+
+	// logf tells of each breach when it is first seen, since a run can take hours.
+	logf func(format string, args ...any)
 
 	mu       sync.Mutex
 	round    string
@@ -57,8 +63,8 @@ type breach struct {
 	times        int
 }
 
-func newResult() *result {
-	return &result{round: "before any fault", injected: map[string]int{}, sizes: map[int]int{}, longestLie: map[time.Duration]time.Duration{}}
+func newResult(t *testing.T) *result {
+	return &result{logf: t.Logf, round: "before any fault", injected: map[string]int{}, sizes: map[int]int{}, longestLie: map[time.Duration]time.Duration{}}
 }
 
 func (r *result) update(change func()) {
@@ -73,6 +79,7 @@ func (r *result) breach(i invariant, format string, args ...any) {
 		if at < 0 {
 			at = len(r.breaches)
 			r.breaches = append(r.breaches, &breach{invariant: i, round: r.round, first: fmt.Sprintf(format, args...), at: time.Now()})
+			r.logf("BROKEN %q in %s: %s", i, r.round, r.breaches[at].first)
 		}
 		r.breaches[at].times++
 		r.breaches[at].last = time.Now()
@@ -105,7 +112,7 @@ func (r *result) String() string {
 	}
 	line("%d probes, %d policy changes, %d jobs started", r.probes.Load(), r.policyChanges.Load(), r.jobs.Load())
 	if n := r.byName.Load(); n > 0 {
-		line("%d probes by name; %d look-ups failed in rounds that took both operators", n, r.unresolved.Load())
+		line("%d probes by name; %d look-ups failed in rounds that took both operators, and %d calls as an agent started", n, r.unresolved.Load(), r.atAgentStart.Load())
 	}
 	if times := slices.Sorted(slices.Values(r.settling)); len(times) > 0 {
 		line("convergence: median %.1f s, longest %.1f s", times[len(times)/2].Seconds(), times[len(times)-1].Seconds())
