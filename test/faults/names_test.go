@@ -121,8 +121,8 @@ func TestOnlyTheFirstReadingOfServicesExcusesACall(t *testing.T) {
 time=2000-01-01T00:00:02Z level=info msg="Synchronized from local state"
 time=2000-01-01T00:00:03Z level=info msg="Synchronized from local state"
 `
-	for milliseconds, want := range map[time.Duration]bool{1000: false, 1900: true, 2100: true, 2300: false, 3000: false} {
-		at := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Add(milliseconds * time.Millisecond)
+	for milliseconds, want := range map[int]bool{1000: false, 1900: true, 2100: true, 2300: false, 3000: false} {
+		at := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Add(time.Duration(milliseconds) * time.Millisecond)
 		require.Equal(t, want, awaitsServices(log, at), at)
 	}
 }
