@@ -69,7 +69,7 @@ func newRig(t *testing.T, version lab.Version) *rig {
 	return r
 }
 
-// agentFlags are those that docs/cni.md recommends, unless agentEnv is set.
+// agentFlags are those for new identities that docs/cni.md recommends, unless agentEnv is set.
 func agentFlags(version lab.Version) []string {
 	flags := []string{"--kvstore-opt=etcd.qps=200"}
 	if version == lab.Cilium115 {

@@ -30,6 +30,9 @@ const (
 	// grace is housekeeping's, short enough for a fault to outlast it.
 	grace = 10 * time.Second
 
+	// steadyLists is one of the flags that docs/cni.md recommends. Without it, an agent is slow to answer long after its policy maps were full.
+	steadyLists = "--api-rate-limit=endpoint-list=auto-adjust:false,rate-limit:50/s,rate-burst:50"
+
 	consulAccessor, consulSecret = "00000000-0000-4000-8000-0000000000a1", "00000000-0000-4000-8000-0000000000a2"
 )
 
@@ -91,7 +94,8 @@ func startCluster(t *testing.T, s setup, seed uint64, rounds []round) *cluster {
 	ctx := t.Context()
 	l := lab.Start(t, lab.Options{
 		Nodes: nodeCount, Agent: s.agent, WithConsul: s.policies == lab.Consul, Server: s.server, NomadACL: true, Range: prepareNode,
-		L7Proxy: slices.ContainsFunc(rounds, func(r round) bool { return r.has(noEnvoy) }),
+		AgentFlags: []string{steadyLists},
+		L7Proxy:    slices.ContainsFunc(rounds, func(r round) bool { return r.has(noEnvoy) }),
 	})
 	c := &cluster{
 		Lab: l, Nodes: l.Nodes, setup: s, result: newResult(t), nomadServers: []*lab.Daemon{l.NomadServer},

@@ -104,6 +104,6 @@ func (l *loads) await(ctx context.Context, want policydir.Generations) (uint64, 
 // count says whether the files written so far account for the agent's revision.
 // It is false after an error, and the caller then lists the agent's rules instead.
 func (l *loads) count(ctx context.Context) bool {
-	endpoints, err := l.client.RestoredEndpoints(ctx)
+	endpoints, err := quickEndpoints(ctx, l.client)
 	return err == nil && l.explains(endpoints)
 }

@@ -198,7 +198,7 @@ func (r *byREST) Recheck(ctx context.Context) error {
 	if r.copies.Dir != nil {
 		r.copies.Recheck()
 	}
-	if endpoints, err := r.copies.node.Client.RestoredEndpoints(ctx); err == nil && r.Explains(endpoints) && time.Since(r.listed) < listEvery {
+	if endpoints, err := quickEndpoints(ctx, r.copies.node.Client); err == nil && r.Explains(endpoints) && time.Since(r.listed) < listEvery {
 		return nil
 	}
 	if _, err := r.agent.ReadEncoded(ctx); err != nil {

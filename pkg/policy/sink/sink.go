@@ -16,6 +16,15 @@ import (
 // listEvery is how often the agent's rules are read although its revision shows no change.
 const listEvery = 5 * time.Minute
 
+// quickEndpoints lists the endpoints, whose revisions can spare a sink the reading of all rules. It soon gives up, since no policy
+// is delivered meanwhile: after a few slow lists, an agent's rate limit can hold the next one back for half a minute.
+func quickEndpoints(ctx context.Context, client *agent.Client) ([]agent.Endpoint, error) {
+	const patience = 2 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return client.RestoredEndpoints(ctx)
+}
+
 // kinds are the ways into an agent, the best first. Each returns nil for an agent that does not have it.
 var kinds = []func(Node) Sink{
 	newDirectory,
