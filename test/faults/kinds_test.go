@@ -13,6 +13,7 @@ import (
 // The kinds that the rest of the suite must know of.
 const (
 	rollingRestart = "nomad-servers-rolled"
+	clientRestart  = "nomad-client-restarted"
 	restored       = "etcd-restored"
 	wiped          = "prefix-wiped"
 	nearlyWiped    = "prefix-nearly-wiped"
@@ -34,6 +35,8 @@ type kind struct {
 	alone bool
 	// mutes says that it can keep a node from changing its report, which then lives as long as its lease.
 	mutes bool
+	// hidesNomad says that it can keep a Nomad client from reaching the servers.
+	hidesNomad bool
 }
 
 // injection is a step on a cluster.
@@ -54,6 +57,7 @@ func allKinds(policyStore lab.Store) []kind {
 	}
 	withConsul := func(k kind) kind { k.needsConsul = true; return k }
 	muting := func(k kind) kind { k.mutes = true; return k }
+	hidingNomad := func(k kind) kind { k.hidesNomad = true; return k }
 	// A harm is timed in every place that shows it, so no other fault may be in the way. See injection.suffer.
 	harmful := func(name string, inject func(injection, context.Context) error) kind {
 		return kind{name: name, inject: inject, onNode: true, alone: true}
@@ -67,17 +71,17 @@ func allKinds(policyStore lab.Store) []kind {
 
 		onNode("agent-restarted", injection.restartAgent),
 		// Never by SIGKILL, after which Nomad itself fails every allocation whose network it had not saved yet.
-		onNode("nomad-client-restarted", func(i injection, ctx context.Context) error { return i.target.NomadClient.Restart(ctx) }),
+		onNode(clientRestart, func(i injection, ctx context.Context) error { return i.target.NomadClient.Restart(ctx) }),
 		muting(onHub("etcd-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.EtcdServer) }, "etcd")),
 		withConsul(onHub("consul-restarted", func(i injection, ctx context.Context) error { return i.restart(ctx, i.ConsulServer) }, "consul")),
-		onHub(rollingRestart, injection.rollNomadServers),
+		hidingNomad(onHub(rollingRestart, injection.rollNomadServers)),
 
 		muting(onNode("etcd-refusing", partition(reject, lab.EtcdPort))),
 		muting(onNode("etcd-silent", partition(drop, lab.EtcdPort))),
 		withConsul(onNode("consul-refusing", partition(reject, lab.ConsulPort))),
 		withConsul(onNode("consul-silent", partition(drop, lab.ConsulPort))),
-		onNode("nomad-refusing", partition(reject, nomadPorts...)),
-		onNode("nomad-silent", partition(drop, nomadPorts...)),
+		hidingNomad(onNode("nomad-refusing", partition(reject, nomadPorts...))),
+		hidingNomad(onNode("nomad-silent", partition(drop, nomadPorts...))),
 		onNode("agent-refusing", insteadOfAgent((*agentProxy).hangUp), "proxy NODE"),
 		onNode("agent-silent", insteadOfAgent((*agentProxy).stall), "proxy NODE"),
 

@@ -38,6 +38,12 @@ func (s step) claims() []string {
 	return claims
 }
 
+// startsClientWithoutServers says whether s restarts a Nomad client that the other step cuts off.
+// Nomad itself then fails that client's allocations: see docs/faults.md.
+func (s step) startsClientWithoutServers(other step) bool {
+	return s.kind.name == clientRestart && other.kind.hidesNomad && (!other.kind.onNode || other.node == s.node)
+}
+
 // round is faults that overlap. The cluster must converge after each round.
 type round []step
 
@@ -47,7 +53,8 @@ func (r round) has(name string) bool {
 
 func (r round) admits(next step) bool {
 	return !slices.ContainsFunc(r, func(s step) bool {
-		return s.kind.alone || next.kind.alone || slices.ContainsFunc(s.claims(), func(claim string) bool { return slices.Contains(next.claims(), claim) })
+		return s.kind.alone || next.kind.alone || s.startsClientWithoutServers(next) || next.startsClientWithoutServers(s) ||
+			slices.ContainsFunc(s.claims(), func(claim string) bool { return slices.Contains(next.claims(), claim) })
 	})
 }
 
