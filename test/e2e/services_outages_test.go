@@ -19,6 +19,10 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
+// agentStartGap bounds the one moment in which calls may fail as an agent starts:
+// it can clear its services just before it reads their file.
+const agentStartGap = 250 * time.Millisecond
+
 func (s *site) testServicesOutliveTheOperator(t *testing.T) {
 	const name = "web.away.service.nomad"
 	ctx, node := t.Context(), s.Nodes[0]
@@ -33,14 +37,13 @@ func (s *site) testServicesOutliveTheOperator(t *testing.T) {
 		s.awaitDoctor(t, node, func(d doctorAnswer) bool { return d.By == "operator" && len(d.Findings) == 0 })
 	}
 
-	// A starting agent may clear its services a moment before it reads their file, which breaks the connections
-	// that are open just then. So the long connections begin afterwards, and the calls of one moment may fail.
 	calls := callsDuring(t, caller, func() { require.NoError(t, node.Agent.Restart(ctx)); settled() })
 	failed := failedOf(calls)
 	t.Logf("the agent restarts: %d calls, %d failed", len(calls), len(failed))
 	for _, call := range failed {
-		assert.WithinDuration(t, failed[0].Began, call.Began, 250*time.Millisecond, "%+v", call)
+		assert.WithinDuration(t, failed[0].Began, call.Began, agentStartGap, "%+v", call)
 	}
+	// The gap breaks the connections that are open just then, so the long ones begin after it.
 	long := holdEach(t, caller, address, 2)
 
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
