@@ -29,11 +29,11 @@ test:
 race:
 	CGO_ENABLED=1 go test -race -timeout 60m ./...
 
-# Each fuzz test runs for FUZZTIME, one after another.
+# Each fuzz test runs for FUZZTIME, one after another. By default Go may spend a minute of that on shrinking each new input.
 FUZZTIME ?= 10m
 fuzz:
 	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) || exit 1; \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s || exit 1; \
 	done
 
 lint:
