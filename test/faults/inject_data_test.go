@@ -87,13 +87,13 @@ func (i injection) wipeFew(ctx context.Context) error {
 	i.policies.mu.Lock()
 	defer i.policies.mu.Unlock()
 	// A plain deletion that a node had yet to carry out would be counted against the few that are left, and rightly held.
-	if err := i.insist(ctx, func() error { return i.reportsAgree(ctx, false) }); err != nil {
+	if err := i.awaitReports(ctx); err != nil {
 		i.result.breach(converges, "before `netreap policy delete`: %v", err)
 	}
 	if err := i.netreapPolicy(ctx, slices.AppendSeq([]string{"delete", "--ignore-not-found"}, maps.Keys(i.policies.spare()))...); err != nil {
 		return err
 	}
-	if err := i.insist(ctx, func() error { return i.reportsAgree(ctx, false) }); err != nil {
+	if err := i.awaitReports(ctx); err != nil {
 		i.result.breach(converges, "after `netreap policy delete`: %v", err)
 	}
 	return i.leaveOnly(ctx, nil)

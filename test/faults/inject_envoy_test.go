@@ -23,7 +23,7 @@ func (i injection) storeHTTPRule(ctx context.Context) error {
 	if err := i.insist(ctx, func() error { return i.policies.change(ctx, func() { i.policies.resting = true }) }); err != nil {
 		return err
 	}
-	if err := i.insist(ctx, func() error { return i.reportsAgree(ctx, false) }); err != nil {
+	if err := i.awaitReports(ctx); err != nil {
 		return err
 	}
 	return i.suffer(ctx, harm{

@@ -36,7 +36,7 @@ func (i injection) awaitWrong(ctx context.Context, p probe) error {
 func (i injection) inDirectory(ctx context.Context, script string) error {
 	i.policies.mu.Lock()
 	defer i.policies.mu.Unlock()
-	if err := i.insist(ctx, func() error { return i.reportsAgree(ctx, false) }); err != nil {
+	if err := i.awaitReports(ctx); err != nil {
 		return err
 	}
 	return i.shell(ctx, i.target.Host, "cd %s; dir=%s; %s", path.Dir(lab.PolicyDir), path.Base(lab.PolicyDir), script)

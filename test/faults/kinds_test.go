@@ -134,6 +134,11 @@ func (i injection) insist(ctx context.Context, do func() error) error {
 	return lab.Await(ctx, i.String(), do)
 }
 
+// awaitReports waits until every node reports what is stored. It confirms no held removal.
+func (i injection) awaitReports(ctx context.Context) error {
+	return i.insist(ctx, func() error { return i.reportsAgree(ctx, false) })
+}
+
 func (i injection) shell(ctx context.Context, host *lab.Host, format string, args ...any) error {
 	return i.insist(ctx, func() error {
 		_, err := host.Run(ctx, "sh", "-ec", fmt.Sprintf(format, args...))
