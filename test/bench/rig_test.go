@@ -27,8 +27,10 @@ const (
 	targetJob = "target"
 	// denyByDefault makes an open port proof that its policy is enforced.
 	denyByDefault = "--enable-policy=always"
-	// plainNetwork is the shipped network "cilium", with cilium-cni in place of netreap-cni.
-	plainNetwork = "plain"
+	// plainNetwork has the plugins that the shipped network "cilium" runs, without netreap-cni around them.
+	plainNetwork  = "plain"
+	plainConflist = `{"cniVersion": "1.0.0", "name": "` + plainNetwork + `", "disableCheck": true, "plugins": [
+		{"type": "cilium-cni"}, {"type": "portmap", "capabilities": {"portMappings": true}}, {"type": "loopback"}]}`
 )
 
 // rig is a lab of one node, with no operator, and an allocation that has its labels.
@@ -54,8 +56,7 @@ func newRig(t *testing.T, version lab.Version) *rig {
 	var err error
 	r.node, err = r.NewNode(t.Context())
 	require.NoError(t, err)
-	plain := strings.NewReplacer(`"cilium"`, `"`+plainNetwork+`"`, `"netreap-cni"`, `"cilium-cni"`).Replace(r.Options().CNIConfig)
-	require.NoError(t, os.WriteFile(filepath.Join(r.node.Dir, "cni", "config", plainNetwork+".conflist"), []byte(plain), 0o644))
+	require.NoError(t, os.WriteFile(filepath.Join(r.node.Dir, "cni", "config", plainNetwork+".conflist"), []byte(plainConflist), 0o644))
 	require.NoError(t, r.node.Start(t.Context()))
 	r.agent = agent.NewClient(r.node.AgentSocket())
 
