@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -56,11 +55,10 @@ func (s *site) testFollowsItsCheck(t *testing.T, node *lab.Node, change func(*no
 	awaitByName(t, caller, name, nil)
 	assert.Zero(t, s.checkHeld(t, long))
 
-	var firstFailed atomic.Pointer[time.Time]
 	call := func() error {
 		sent := time.Now()
 		err := caller.Probe(address)
-		if err != nil && (firstFailed.CompareAndSwap(nil, &sent) || sent.Sub(*firstFailed.Load()).Abs() <= agentStartGap) {
+		if err != nil && caller.Node.AwaitedServices(sent) {
 			t.Logf("a call failed as the agent started: %v", err)
 			return nil
 		}

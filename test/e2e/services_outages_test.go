@@ -19,10 +19,6 @@ import (
 	"github.com/netreap/netreap/test/lab"
 )
 
-// agentStartGap bounds the one moment in which calls may fail as an agent starts:
-// it can clear its services just before it reads their file.
-const agentStartGap = 250 * time.Millisecond
-
 func (s *site) testServicesOutliveTheOperator(t *testing.T) {
 	const name = "web.away.service.nomad"
 	ctx, node := t.Context(), s.Nodes[0]
@@ -41,9 +37,9 @@ func (s *site) testServicesOutliveTheOperator(t *testing.T) {
 	failed := failedOf(calls)
 	t.Logf("the agent restarts: %d calls, %d failed", len(calls), len(failed))
 	for _, call := range failed {
-		assert.WithinDuration(t, failed[0].Began, call.Began, agentStartGap, "%+v", call)
+		assert.True(t, node.AwaitedServices(call.Began), "%+v", call)
 	}
-	// The gap breaks the connections that are open just then, so the long ones begin after it.
+	// An agent that clears its services breaks the connections that are open just then, so the long ones begin after it.
 	long := holdEach(t, caller, address, 2)
 
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {

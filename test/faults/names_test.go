@@ -7,14 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/netreap/netreap/pkg/agent"
 	"github.com/netreap/netreap/pkg/pause"
@@ -91,7 +87,7 @@ func (c *cluster) judgeByName(from lab.Alloc, allowed bool, last *atomic.Pointer
 			err = errors.New("it got through")
 		case !allowed && errors.Is(err, lab.ErrDropped):
 			err = nil
-		case err != nil && awaitsServices(from.Node.Agent.Log(), sent):
+		case err != nil && from.Node.AwaitedServices(sent):
 			c.result.atAgentStart.Add(1)
 			err = nil
 		}
@@ -100,29 +96,5 @@ func (c *cluster) judgeByName(from lab.Alloc, allowed bool, last *atomic.Pointer
 		c.result.excused.Add(1)
 	} else if err != nil {
 		c.result.breach(namesWork, "%s to web at %s: %v", from, address, err)
-	}
-}
-
-// startToServices matches an agent's log from a start to the first reading of its file of services, whose time it captures.
-var startToServices = regexp.MustCompile(`(?s)msg="Daemon initialization completed".*?time=(\S+) level=info msg="Synchronized from local state"`)
-
-// awaitsServices says whether the agent with that log was, at that time, about to load its services for the first time.
-// Cilium 1.20 may have cleared them just before: see docs/faults.md.
-func awaitsServices(log string, at time.Time) bool {
-	const near = 250 * time.Millisecond
-	return slices.ContainsFunc(startToServices.FindAllStringSubmatch(log, -1), func(found []string) bool {
-		read, err := time.Parse(time.RFC3339Nano, found[1])
-		return err == nil && at.Sub(read).Abs() <= near
-	})
-}
-
-func TestOnlyTheFirstReadingOfServicesExcusesACall(t *testing.T) {
-	const log = `time=2000-01-01T00:00:01Z level=info msg="Daemon initialization completed"
-time=2000-01-01T00:00:02Z level=info msg="Synchronized from local state"
-time=2000-01-01T00:00:03Z level=info msg="Synchronized from local state"
-`
-	for milliseconds, want := range map[int]bool{1000: false, 1900: true, 2100: true, 2300: false, 3000: false} {
-		at := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Add(time.Duration(milliseconds) * time.Millisecond)
-		require.Equal(t, want, awaitsServices(log, at), at)
 	}
 }

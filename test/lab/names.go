@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -86,4 +88,19 @@ func (a Alloc) Calls(since time.Time) (calls []Call, err error) {
 			calls = append(calls, call)
 		}
 	}
+}
+
+// AwaitedServices says whether the node's agent was, at that time, loading its services for the first time since a start.
+// It may clear them just before, so a call by name can fail then: see docs/faults.md.
+func (n *Node) AwaitedServices(at time.Time) bool { return awaitedServices(n.Agent.Log(), at) }
+
+// startToServices matches an agent's log from a start to the first reading of its file of services, whose time it captures.
+var startToServices = regexp.MustCompile(`(?s)msg="Daemon initialization completed".*?time=(\S+) level=info msg="Synchronized from local state"`)
+
+func awaitedServices(log string, at time.Time) bool {
+	const near = 250 * time.Millisecond
+	return slices.ContainsFunc(startToServices.FindAllStringSubmatch(log, -1), func(found []string) bool {
+		read, err := time.Parse(time.RFC3339Nano, found[1])
+		return err == nil && at.Sub(read).Abs() <= near
+	})
 }
