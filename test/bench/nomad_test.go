@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/netreap/netreap/pkg/keys"
 	"github.com/netreap/netreap/pkg/nomad"
 	"github.com/netreap/netreap/test/lab"
 )
@@ -68,6 +70,12 @@ func (r *rig) startMeter(t *testing.T, server netip.AddrPort) *meter {
 func (r *rig) simulatedNode(t *testing.T, nomadURL string) place {
 	t.Helper()
 	name := fmt.Sprint("sim", r.next())
+	// A registration outlives its operator. Each names the one real Nomad node, so in later
+	// rows the leader would list that node's allocations once for every simulated node.
+	t.Cleanup(func() {
+		_, err := r.Etcd.Delete(context.WithoutCancel(t.Context()), keys.Cluster(keys.DefaultCluster).Nodes()+name)
+		require.NoError(t, err)
+	})
 	dir := filepath.Join(r.Dir, name)
 	require.NoError(t, os.MkdirAll(filepath.Join(dir, "state"), 0o755))
 	routes := http.NewServeMux()
