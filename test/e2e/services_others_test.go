@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -55,10 +56,12 @@ func (s *site) testFollowsItsCheck(t *testing.T, node *lab.Node, change func(*no
 	awaitByName(t, caller, name, nil)
 	assert.Zero(t, s.checkHeld(t, long))
 
+	var firstFailed atomic.Pointer[time.Time]
 	call := func() error {
 		sent := time.Now()
 		err := caller.Probe(address)
-		if err != nil && caller.Node.AwaitedServices(sent) {
+		if err != nil && caller.Node.AwaitedServices(sent) &&
+			(firstFailed.CompareAndSwap(nil, &sent) || sent.Sub(*firstFailed.Load()).Abs() <= lab.AgentStartGap) {
 			t.Logf("a call failed as the agent started: %v", err)
 			return nil
 		}

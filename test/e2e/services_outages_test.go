@@ -38,6 +38,7 @@ func (s *site) testServicesOutliveTheOperator(t *testing.T) {
 	t.Logf("the agent restarts: %d calls, %d failed", len(calls), len(failed))
 	for _, call := range failed {
 		assert.True(t, node.AwaitedServices(call.Began), "%+v", call)
+		assert.WithinDuration(t, failed[0].Began, call.Began, lab.AgentStartGap, "%+v", call)
 	}
 	// An agent that clears its services breaks the connections that are open just then, so the long ones begin after it.
 	long := holdEach(t, caller, address, 2)

@@ -90,6 +90,9 @@ func (a Alloc) Calls(since time.Time) (calls []Call, err error) {
 	}
 }
 
+// AgentStartGap bounds the one moment in which calls by name may fail as an agent starts.
+const AgentStartGap = 250 * time.Millisecond
+
 // AwaitedServices says whether the node's agent was, at that time, loading its services for the first time since a start.
 // It may clear them just before, so a call by name can fail then: see docs/faults.md.
 func (n *Node) AwaitedServices(at time.Time) bool { return awaitedServices(n.Agent.Log(), at) }
@@ -98,9 +101,8 @@ func (n *Node) AwaitedServices(at time.Time) bool { return awaitedServices(n.Age
 var startToServices = regexp.MustCompile(`(?s)msg="Daemon initialization completed".*?time=(\S+) level=info msg="Synchronized from local state"`)
 
 func awaitedServices(log string, at time.Time) bool {
-	const near = 250 * time.Millisecond
 	return slices.ContainsFunc(startToServices.FindAllStringSubmatch(log, -1), func(found []string) bool {
 		read, err := time.Parse(time.RFC3339Nano, found[1])
-		return err == nil && at.Sub(read).Abs() <= near
+		return err == nil && at.Sub(read).Abs() <= AgentStartGap
 	})
 }
